@@ -1,0 +1,1 @@
+"""Goals, risks and controllers over any ensemble."""

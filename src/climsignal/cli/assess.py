@@ -1,0 +1,5 @@
+"""`climsignal assess`."""
+
+import typer
+
+app = typer.Typer()

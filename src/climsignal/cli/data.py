@@ -1,0 +1,5 @@
+"""`climsignal inspect` and `prepare`."""
+
+import typer
+
+app = typer.Typer()

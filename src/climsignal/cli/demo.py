@@ -1,0 +1,5 @@
+"""`climsignal demo`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`climsignal emulator fit` and `run`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`climsignal emulator evaluate` and `compare`."""
+
+import typer
+
+app = typer.Typer()

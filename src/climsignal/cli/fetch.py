@@ -1,0 +1,5 @@
+"""`climsignal fetch`."""
+
+import typer
+
+app = typer.Typer()

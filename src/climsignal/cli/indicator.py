@@ -1,0 +1,5 @@
+"""`climsignal indicator fit` and `apply`."""
+
+import typer
+
+app = typer.Typer()

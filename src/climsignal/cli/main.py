@@ -1,0 +1,52 @@
+"""The `climsignal` command. Commands import their work when called, so that help is instant."""
+
+import logging
+import sys
+from typing import Annotated
+
+import typer
+
+from climsignal import __version__
+from climsignal.cli import assess, data, demo, emulator, emulator_scoring, fetch, indicator
+from climsignal.runtime.errors import InputError
+from climsignal.runtime.notices import logger
+from climsignal.runtime.progress import console
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for commands in (demo.app, data.app, fetch.app, assess.app):
+    app.add_typer(commands)
+emulator.app.add_typer(emulator_scoring.app)
+app.add_typer(indicator.app, name="indicator", help="Date maps, and explain the dates.", no_args_is_help=True)
+app.add_typer(emulator.app, name="emulator", help="Learn a climate model, and run it.", no_args_is_help=True)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Find forced climate change, emulate Earth system models and assess interventions."""
+
+
+class _NoticeHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        console.print(f"Note: {record.getMessage()}")
+
+
+def main(arguments: list[str] | None = None) -> None:
+    handler = _NoticeHandler()
+    logger.addHandler(handler)
+    try:
+        app(arguments, prog_name="climsignal")
+    except InputError as problem:
+        console.print(f"Error: {problem}")
+        sys.exit(2)
+    finally:
+        logger.removeHandler(handler)

@@ -1,0 +1,31 @@
+"""Options that several commands share."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from climsignal.runtime.errors import InputError
+
+Files = Annotated[list[str], typer.Argument(metavar="FILE...", help="Files, folders or patterns.")]
+OutFolder = Annotated[Path, typer.Option("--out", metavar="DIR", help="Folder for the report and results.")]
+Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same result.")]
+Device = Annotated[Literal["auto", "cpu", "cuda"], typer.Option(help="auto uses CUDA when present.")]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Spread the work over a Dask cluster.")
+]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier result.")]
+
+
+def parse_years(text: str, option: str) -> tuple[int, int]:
+    """`1961:1990` as (1961, 1990), both included."""
+    match = re.fullmatch(r"\s*(\d+)\s*[:\-–]\s*(\d+)\s*", text)
+    if not match or int(match[1]) > int(match[2]):
+        raise InputError(f"{option} {text} is not a span of years. Write FIRST:LAST, such as 1961:1990.")
+    return int(match[1]), int(match[2])
+
+
+def parse_names(values: list[str] | None) -> list[str]:
+    """Names from an option that may be repeated, comma-separated or both."""
+    return [name.strip() for value in values or [] for name in value.split(",") if name.strip()]

@@ -1,0 +1,1 @@
+"""Users' files as one labelled ensemble; forcing tables; downloads."""

@@ -1,0 +1,1 @@
+"""Learn a climate model, run scenarios and score them."""

@@ -1,0 +1,1 @@
+"""Date a map, and explain the date."""

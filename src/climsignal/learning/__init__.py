@@ -1,0 +1,1 @@
+"""What both networks need: device, precision, checkpoints and saved models."""

@@ -1,0 +1,1 @@
+"""Result datasets as figures on one HTML page. Computes no science."""

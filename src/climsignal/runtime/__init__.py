@@ -1,0 +1,1 @@
+"""Errors, progress, provenance, safe writes and parallel work. No torch."""

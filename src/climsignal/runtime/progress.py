@@ -1,0 +1,17 @@
+"""Progress bars with time left, on standard error."""
+
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import track as rich_track
+
+Item = TypeVar("Item")
+
+console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
+
+
+def track(items: Iterable[Item], description: str, total: float | None = None) -> Iterator[Item]:
+    """Yield `items` under a progress bar, which is drawn only on a terminal or in a notebook."""
+    watched = console.is_terminal or console.is_jupyter
+    yield from rich_track(items, description, total, console=console, transient=True, disable=not watched)

@@ -1,0 +1,1 @@
+"""Areas, regridding, regions and meshes. Geometry only, no files."""

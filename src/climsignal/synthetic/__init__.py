@@ -1,0 +1,1 @@
+"""A small made-up Earth whose true forced response is known."""
