@@ -1,4 +1,4 @@
-"""`climsignal inspect` and `prepare`."""
+"""`climsignal inspect`."""
 
 import typer
 

@@ -7,15 +7,16 @@ from typing import Annotated
 import typer
 
 from climsignal import __version__
-from climsignal.cli import assess, data, demo, emulator, emulator_scoring, fetch, indicator
+from climsignal.cli import assess, compare, data, demo, emulator, evaluate, fetch, indicator, prepare
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import logger
 from climsignal.runtime.progress import console
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for commands in (demo.app, data.app, fetch.app, assess.app):
+for commands in (demo.app, data.app, prepare.app, fetch.app, assess.app):
     app.add_typer(commands)
-emulator.app.add_typer(emulator_scoring.app)
+for commands in (evaluate.app, compare.app):
+    emulator.app.add_typer(commands)
 app.add_typer(indicator.app, name="indicator", help="Date maps, and explain the dates.", no_args_is_help=True)
 app.add_typer(emulator.app, name="emulator", help="Learn a climate model, and run it.", no_args_is_help=True)
 

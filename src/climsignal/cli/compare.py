@@ -1,0 +1,5 @@
+"""`climsignal emulator compare`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,5 +1,0 @@
-"""`climsignal emulator evaluate` and `compare`."""
-
-import typer
-
-app = typer.Typer()

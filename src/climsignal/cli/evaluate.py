@@ -1,0 +1,5 @@
+"""`climsignal emulator evaluate`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`climsignal prepare`."""
+
+import typer
+
+app = typer.Typer()
