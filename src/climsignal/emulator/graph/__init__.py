@@ -1,0 +1,1 @@
+"""Graph layers and operators on fixed meshes."""

@@ -1,0 +1,92 @@
+"""Fixed maps between the nodes of meshes, built once. They hold no weights, so none is saved.
+
+Features are (batch, node, channel). Results are laid out in memory with the node first, which makes
+each gather one long copy; a chain of these operators and of `FiLMConv` never has to reorder.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+from torch import Tensor, nn
+from torch.nn.functional import embedding_bag
+
+
+class SparseRows(nn.Module):
+    """A sparse matrix that multiplies (column, anything) from the left, summing in a fixed order."""
+
+    columns: Tensor
+    starts: Tensor
+    weights: Tensor
+
+    def __init__(self, matrix: csr_array) -> None:
+        super().__init__()
+        self.register_buffer("columns", torch.tensor(matrix.indices, dtype=torch.int64), persistent=False)
+        self.register_buffer("starts", torch.tensor(matrix.indptr[:-1], dtype=torch.int64), persistent=False)
+        self.register_buffer("weights", torch.tensor(matrix.data, dtype=torch.float32), persistent=False)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        weights = self.weights.to(rows.dtype)
+        return embedding_bag(
+            self.columns, rows.contiguous(), self.starts, mode="sum", per_sample_weights=weights
+        )
+
+
+class _Linear(torch.autograd.Function):
+    """A fixed linear map whose gradient is its transpose: faster than scattering, and reproducible."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, apply: Any, transpose: SparseRows) -> Tensor:
+        ctx.transpose = transpose
+        return apply(rows.detach())
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return ctx.transpose(gradient), None, None
+
+
+class NodeMap(nn.Module):
+    """Applies a (target, source) matrix from `sphere.mesh`, such as pooling or interpolation."""
+
+    def __init__(self, matrix: csr_array) -> None:
+        super().__init__()
+        self.matrix = SparseRows(csr_array(matrix))
+        self.transpose = SparseRows(csr_array(matrix.T))
+
+    def forward(self, features: Tensor) -> Tensor:
+        """(batch, source, channel) to (batch, target, channel)."""
+        batch, nodes, channels = features.shape
+        rows = features.transpose(0, 1).reshape(nodes, batch * channels)
+        rows = _Linear.apply(rows, self.matrix, self.transpose) if rows.requires_grad else self.matrix(rows)
+        return rows.view(-1, batch, channels).transpose(0, 1)
+
+
+class Graph(nn.Module):
+    """A graph in which every node hears from k others, given as a (node, k) index."""
+
+    senders: Tensor  # (k, node)
+
+    def __init__(self, neighbours: np.ndarray) -> None:
+        super().__init__()
+        senders = np.ascontiguousarray(neighbours.T, dtype=np.int64)
+        self.register_buffer("senders", torch.from_numpy(senders), persistent=False)
+        edges = np.arange(senders.size)
+        shape = (len(neighbours), senders.size)
+        self.transpose = SparseRows(csr_array((np.ones(senders.size), (senders.ravel(), edges)), shape=shape))
+
+    @property
+    def edge_index(self) -> Tensor:
+        """(2, edge) senders and receivers, as PyTorch Geometric takes them."""
+        k, nodes = self.senders.shape
+        return torch.stack(
+            [self.senders.T.flatten(), torch.arange(nodes).to(self.senders).repeat_interleave(k)]
+        )
+
+    def gather(self, rows: Tensor) -> Tensor:
+        """What each node's neighbours hold: (node, feature) to (k, node, feature)."""
+        picked = _Linear.apply(rows, self._pick, self.transpose) if rows.requires_grad else self._pick(rows)
+        return picked.view(*self.senders.shape, -1)
+
+    def _pick(self, rows: Tensor) -> Tensor:
+        return rows.index_select(0, self.senders.flatten())

@@ -1,0 +1,271 @@
+"""The training loop of every emulator network: bounded in time, validated, resumable and data-parallel."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from climsignal.learning import distributed
+from climsignal.learning.checkpoints import Checkpoints, fingerprint
+from climsignal.learning.device import has_fast_bfloat16
+from climsignal.runtime.notices import notify
+from climsignal.runtime.progress import track
+
+Batch = TypeVar("Batch")
+
+# The clock steers the schedule only after this share of the time, so that a slow first step cannot
+# make a run that ends well within its bound differ from the next.
+_CLOCK_GRACE = 0.05
+_BAR_TICKS = 1000
+
+
+def cosine_decay(done: float) -> float:
+    """A learning-rate factor that falls from 1 to 0 as the fraction done rises from 0 to 1."""
+    return (1 + math.cos(math.pi * done)) / 2
+
+
+@dataclass(frozen=True)
+class TrainingPlan:
+    """AdamW for `epochs`, or until `max_minutes` have passed, whichever comes first."""
+
+    epochs: int
+    learning_rate: float = 1e-3
+    weight_decay: float = 0.0
+    max_minutes: float | None = None
+    schedule: Callable[[float], float] | None = None  # Fraction done -> factor on the learning rate.
+    clip_norm: float | None = None
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Task(Generic[Batch]):
+    """What is learned.
+
+    `batches` lists one epoch's batches, equally many each time, using only the generator that it is
+    given. They should be light, such as indices: `loss` loads one and runs the network on it, drawing
+    any noise from torch's global generator. `validate` gives the loss on held-out data.
+    """
+
+    batches: Callable[[np.random.Generator], Sequence[Batch]]
+    loss: Callable[[Batch], Tensor]
+    validate: Callable[[], float]
+
+
+@dataclass
+class TrainingLog:
+    """`curves` has a row for the untrained network, then one for each epoch or part of one."""
+
+    steps: int = 0
+    epochs: float = 0.0
+    seconds: float = 0.0
+    best_epoch: float = 0.0
+    best_validation_loss: float = math.inf
+    stopped_by: str = ""  # "epochs", "time" or "divergence" once training is over.
+    curves: list[dict[str, float]] = field(default_factory=list)
+
+
+def train(
+    network: nn.Module,
+    task: Task[Batch],
+    plan: TrainingPlan,
+    device: torch.device,
+    checkpoints: Checkpoints | None = None,
+    description: str = "Training",
+) -> TrainingLog:
+    """Train `network` on `device`, and leave it there in eval mode with the weights that validated best.
+
+    A run resumed from `checkpoints` ends with the same weights as an unbroken one, unless the clock
+    ends it. Under `torchrun` each process takes its share of every epoch's batches and the main
+    process alone touches `checkpoints`.
+    """
+    distributed.join_processes(device)
+    with torch.random.fork_rng([torch.cuda.current_device()] if device.type == "cuda" else []):
+        log = _Training(network.to(device), task, plan, device, checkpoints).run(description)
+    if log.stopped_by == "time":
+        notify("Training was ended by --max-minutes, so the weights depend on this machine's speed.")
+    if log.stopped_by == "divergence":
+        notify("Training diverged and was stopped. The weights that validated best until then are kept.")
+    return log
+
+
+class _Objective(nn.Module):
+    """A loss as a module, so that DistributedDataParallel sees a single forward pass."""
+
+    def __init__(self, network: nn.Module, loss: Callable[[Any], Tensor]) -> None:
+        super().__init__()
+        self.network, self.loss = network, loss
+
+    def forward(self, batches: Sequence[Any], index: int) -> Tensor:
+        return self.loss(batches[index])
+
+
+class _Training:
+    def __init__(
+        self,
+        network: nn.Module,
+        task: Task[Any],
+        plan: TrainingPlan,
+        device: torch.device,
+        checkpoints: Checkpoints | None,
+    ) -> None:
+        self.network, self.task, self.plan, self.device = network, task, plan, device
+        self.optimiser = torch.optim.AdamW(
+            network.parameters(), plan.learning_rate, weight_decay=plan.weight_decay, fused=True
+        )
+        self.steps_per_epoch = math.ceil(len(self._batches(0)) / distributed.process_count())
+        self.checkpoints = None
+        if checkpoints and distributed.is_main_process():
+            self.checkpoints = replace(checkpoints, fingerprint=self._fingerprint(checkpoints.fingerprint))
+        self.log = TrainingLog()
+        self.best = self._weights()
+        self.loss_sum = torch.zeros((), device=device)
+        self._resume()
+        self.started = time.monotonic() - self.log.seconds
+        self.saved_at = self.log.seconds
+
+    def run(self, description: str) -> TrainingLog:
+        objective: nn.Module = _Objective(self.network, self.task.loss)
+        if distributed.process_count() > 1:
+            objective = DistributedDataParallel(objective)
+        if not self.log.curves:
+            self._validate(math.nan)
+        ticks = self._ticks(objective)
+        for _ in track(ticks, description, _BAR_TICKS) if distributed.is_main_process() else ticks:
+            pass
+        self._save()
+        self.network.load_state_dict(self.best)
+        self.network.eval()
+        return self.log
+
+    def _ticks(self, objective: nn.Module) -> Iterator[int]:
+        """Train to the end, yielding once for each tick of the progress bar."""
+        shown = 0
+        while not self.log.stopped_by:
+            epoch, first = divmod(self.log.steps, self.steps_per_epoch)
+            batches = self._batches(epoch)
+            self.network.train()
+            for step in range(first, self.steps_per_epoch):
+                index = step * distributed.process_count() + distributed.process_rank()
+                self._step(objective, batches, index % len(batches))
+                out_of_time = self._share_of_time() >= 1
+                if out_of_time or step + 1 == self.steps_per_epoch:
+                    self._end_epoch(step + 1, out_of_time)
+                if self.checkpoints and self.log.seconds - self.saved_at >= self.checkpoints.every_seconds:
+                    self._save()
+                due = int(self._fraction_done() * _BAR_TICKS)
+                yield from range(shown, due)
+                shown = due
+                if out_of_time:
+                    break
+
+    def _batches(self, epoch: int) -> Sequence[Any]:
+        return self.task.batches(np.random.default_rng([self.plan.seed, epoch]))
+
+    def _step(self, objective: nn.Module, batches: Sequence[Any], index: int) -> None:
+        # Seeding each step makes its noise independent of where training was resumed.
+        self._seed(1, self.log.steps, index)
+        if self.plan.schedule:
+            factor = self.plan.schedule(self._fraction_done())
+            self.optimiser.param_groups[0]["lr"] = self.plan.learning_rate * factor
+        mixed = self.device.type == "cuda" and has_fast_bfloat16(self.device)
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=mixed):
+            loss = objective(batches, index)
+        self.optimiser.zero_grad()
+        loss.backward()
+        if self.plan.clip_norm:
+            nn.utils.clip_grad_norm_(self.network.parameters(), self.plan.clip_norm, foreach=True)
+        self.optimiser.step()
+        self.loss_sum += distributed.mean_over_processes(loss.detach().float())
+        self.log.steps += 1
+        self.log.epochs = self.log.steps / self.steps_per_epoch
+        self.log.seconds = distributed.from_main_process(time.monotonic() - self.started)
+
+    def _seed(self, *stream: int) -> None:
+        seed = int(np.random.SeedSequence([self.plan.seed, *stream]).generate_state(1)[0])
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+
+    def _share_of_time(self) -> float:
+        return self.log.seconds / (60 * self.plan.max_minutes) if self.plan.max_minutes else 0.0
+
+    def _fraction_done(self) -> float:
+        by_clock = self._share_of_time()
+        return min(1.0, max(self.log.epochs / self.plan.epochs, by_clock if by_clock > _CLOCK_GRACE else 0))
+
+    def _end_epoch(self, steps: int, out_of_time: bool) -> None:
+        training_loss = self.loss_sum.item() / steps
+        self.loss_sum.zero_()
+        self._validate(training_loss)
+        if not math.isfinite(training_loss):
+            self.log.stopped_by = "divergence"
+        elif self.log.epochs >= self.plan.epochs:
+            self.log.stopped_by = "epochs"
+        elif out_of_time:
+            self.log.stopped_by = "time"
+
+    def _validate(self, training_loss: float) -> None:
+        self.network.eval()
+        self._seed(2)  # The same noise each time, so that epochs compare fairly.
+        with torch.no_grad():
+            loss = float(self.task.validate()) if distributed.is_main_process() else math.nan
+        loss = distributed.from_main_process(loss)
+        log = self.log
+        if loss < log.best_validation_loss:
+            log.best_epoch, log.best_validation_loss, self.best = log.epochs, loss, self._weights()
+        log.curves.append(
+            {
+                "epoch": log.epochs,
+                "seconds": log.seconds,
+                "training_loss": training_loss,
+                "validation_loss": loss,
+            }
+        )
+        if self.checkpoints:
+            self.checkpoints.folder.mkdir(parents=True, exist_ok=True)
+            pd.DataFrame(log.curves).to_csv(self.checkpoints.folder / "curves.csv", index=False)
+
+    def _weights(self) -> dict[str, Tensor]:
+        return {name: tensor.detach().clone() for name, tensor in self.network.state_dict().items()}
+
+    def _fingerprint(self, of_data: str) -> str:
+        schedule = self.plan.schedule and [self.plan.schedule(done / 16) for done in range(17)]
+        shapes = {name: tuple(tensor.shape) for name, tensor in self.network.state_dict().items()}
+        plan = {**vars(self.plan), "schedule": schedule}
+        return fingerprint(of_data, plan, shapes, self.steps_per_epoch, distributed.process_count())
+
+    def _save(self) -> None:
+        if not self.checkpoints:
+            return
+        tensors = {"loss/sum": self.loss_sum}
+        tensors |= {f"network/{name}": tensor for name, tensor in self.network.state_dict().items()}
+        tensors |= {f"best/{name}": tensor for name, tensor in self.best.items()}
+        for number, moments in self.optimiser.state_dict()["state"].items():
+            tensors |= {f"{number}/{name}": tensor for name, tensor in moments.items()}
+        self.checkpoints.write(asdict(self.log), tensors)
+        self.saved_at = self.log.seconds
+
+    def _resume(self) -> None:
+        stored = distributed.from_main_process(self.checkpoints.read() if self.checkpoints else None)
+        if stored is None:
+            return
+        state, tensors = stored
+        groups: dict[str, dict[str, Tensor]] = {}
+        for key, tensor in tensors.items():
+            group, name = key.split("/", 1)
+            groups.setdefault(group, {})[name] = tensor
+        self.log = TrainingLog(**state)
+        self.loss_sum.copy_(groups.pop("loss")["sum"])
+        self.network.load_state_dict(groups.pop("network"))
+        self.best = groups.pop("best")
+        moments = {int(number): values for number, values in groups.items()}
+        self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": moments})
+        if self.checkpoints:
+            notify(f"Training resumed from its checkpoint, {self.log.epochs:.3g} epochs in.")
