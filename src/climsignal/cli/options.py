@@ -29,3 +29,7 @@ def parse_years(text: str, option: str) -> tuple[int, int]:
 def parse_names(values: list[str] | None) -> list[str]:
     """Names from an option that may be repeated, comma-separated or both."""
     return [name.strip() for value in values or [] for name in value.split(",") if name.strip()]
+
+
+def print_finding(finding: str, folder: Path) -> None:
+    typer.echo(f"{finding}\nReport: {folder.resolve() / 'report.html'}")
