@@ -37,9 +37,9 @@ class _Linear(torch.autograd.Function):
     """A fixed linear map whose gradient is its transpose: faster than scattering, and reproducible."""
 
     @staticmethod
-    def forward(ctx: Any, rows: Tensor, apply: Any, transpose: SparseRows) -> Tensor:
+    def forward(ctx: Any, rows: Tensor, matrix: SparseRows, transpose: SparseRows) -> Tensor:
         ctx.transpose = transpose
-        return apply(rows.detach())
+        return matrix(rows.detach())
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
@@ -71,9 +71,12 @@ class Graph(nn.Module):
         super().__init__()
         senders = np.ascontiguousarray(neighbours.T, dtype=np.int64)
         self.register_buffer("senders", torch.from_numpy(senders), persistent=False)
-        edges = np.arange(senders.size)
-        shape = (len(neighbours), senders.size)
-        self.transpose = SparseRows(csr_array((np.ones(senders.size), (senders.ravel(), edges)), shape=shape))
+        nodes = np.arange(len(neighbours))
+        # For each of the k slots, the map that adds up what receivers hand back to their senders.
+        self.returns = nn.ModuleList(
+            SparseRows(csr_array((np.ones(len(nodes)), (slot, nodes)), shape=(len(nodes),) * 2))
+            for slot in senders
+        )
 
     @property
     def edge_index(self) -> Tensor:
@@ -82,11 +85,3 @@ class Graph(nn.Module):
         return torch.stack(
             [self.senders.T.flatten(), torch.arange(nodes).to(self.senders).repeat_interleave(k)]
         )
-
-    def gather(self, rows: Tensor) -> Tensor:
-        """What each node's neighbours hold: (node, feature) to (k, node, feature)."""
-        picked = _Linear.apply(rows, self._pick, self.transpose) if rows.requires_grad else self._pick(rows)
-        return picked.view(*self.senders.shape, -1)
-
-    def _pick(self, rows: Tensor) -> Tensor:
-        return rows.index_select(0, self.senders.flatten())
