@@ -1,0 +1,130 @@
+"""Forcing tables: what drives each scenario, year by year or month by month."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from climsignal.data.axes import monthly_axis
+from climsignal.data.tables import HEADINGS, Table, column_key, read_table
+from climsignal.runtime.errors import InputError
+
+AEROSOL_COLUMNS = ("aod", "aod_north_south", "aod_equator_pole")
+
+_KEYS = ("scenario", "member", "year", "month")
+_MISSING_CODES = (-999, -999.9, -999.99, -9999, -99.99, -99999)
+
+
+def scenario_key(name: str) -> str:
+    """`SSP2-4.5`, `ssp245` and `SSP 245` are one scenario; other names differ only if their letters do."""
+    key = str(name).strip().lower()
+    return re.sub(r"[\s._\-]", "", key) if re.match(r"(ssp|rcp)[\s_\-]?\d", key) else key
+
+
+def read_forcing(path: str | Path) -> pd.DataFrame:
+    """Read a table with `scenario`, `year`, optional `month` and `member`, and a column for each input.
+
+    Headings come back in lower case, and blank cells as NaN. Columns of text, such as notes, are left out.
+    """
+    table = read_table(path)
+    found = {key: table.find(HEADINGS[key]) for key in (*_KEYS, "date")}
+    if found["scenario"] is None:
+        raise InputError(
+            f"{path} has no `scenario` column; it has {', '.join(table.cells.columns)}. "
+            "Add one that names the scenario of each row."
+        )
+    if (blank := table.cells[found["scenario"]] == "").any():
+        table.refuse(found["scenario"], blank, "names no scenario. Fill it in on every row.")
+    columns = {"scenario": table.labels(found["scenario"]), **_read_times(table, found)}
+    if found["member"]:
+        columns["member"] = table.labels(found["member"])
+    for heading in table.cells.columns:
+        if heading not in found.values() and table.is_numeric(heading):
+            values = table.numbers(heading)
+            columns[column_key(heading)] = values.mask(values.isin(_MISSING_CODES))
+    if set(columns) <= set(_KEYS):
+        raise InputError(f"{path} has no column of numbers to serve as forcing. Add one, such as co2_ppm.")
+    forcing = pd.DataFrame(columns).reset_index(drop=True)
+    forcing.attrs["source"] = str(path)
+    return forcing
+
+
+def _read_times(table: Table, found: dict[str, str | None]) -> dict[str, pd.Series]:
+    if found["year"] is not None:
+        times = {"year": table.whole_numbers(found["year"])}
+        if (wrong := ~times["year"].between(0, 9999)).any():
+            table.refuse(found["year"], wrong, "is not a year. Write years from 0 to 9999.")
+        return times | ({"month": table.months(found["month"])} if found["month"] else {})
+    dates = table.dates(str(found["date"]))[["year", "month"]].astype(int)
+    return dict(dates if dates["month"].nunique() > 1 else dates[["year"]])
+
+
+def monthly_forcing(
+    table: pd.DataFrame, scenario: str, columns: Sequence[str], member: str | None = None
+) -> xr.DataArray:
+    """One scenario's `columns` as (time, input), for every month from its first row to its last.
+
+    An annual value holds for its twelve months. Rows that name no member serve the members that have none.
+    """
+    source = table.attrs.get("source", "The forcing table")
+    headings = [_heading(table, column, source) for column in columns]
+    rows = _member_rows(_scenario_rows(table, scenario, source), member, f"{source}, scenario {scenario},")
+    monthly = "month" in rows and bool(rows["month"].notna().all())
+    steps = rows["year"].to_numpy(int) * 12 + rows["month"].to_numpy(int) - 1 if monthly else rows["year"]
+    # A row that is merely repeated does no harm.
+    series = rows[list(dict.fromkeys(headings))].astype(float).assign(_step=steps).drop_duplicates()
+    series = series.set_index("_step").sort_index()
+
+    def refuse(step: int, problem: str, remedy: str) -> InputError:
+        when = f"{step // 12}-{step % 12 + 1:02d}" if monthly else str(step)
+        return InputError(f"{source} has {problem} for {when} in scenario {scenario}. {remedy}")
+
+    if series.index.has_duplicates:
+        raise refuse(series.index[series.index.duplicated()][0], "rows that disagree", "Keep one of them.")
+    every = np.arange(series.index[0], series.index[-1] + 1, dtype=int)
+    if len(every) > len(series):
+        raise refuse(np.setdiff1d(every, series.index)[0], "no row", "Fill the gap; none is interpolated.")
+    values = series[headings].to_numpy()
+    for row, position in np.argwhere(~np.isfinite(values))[:1]:
+        raise refuse(every[row], f"no value of {columns[position]}", "Fill it in; a blank is not zero.")
+    if not monthly:
+        values, every = values.repeat(12, axis=0), np.arange(every[0] * 12, (every[-1] + 1) * 12)
+    return xr.DataArray(values, {**monthly_axis(every), "input": list(columns)}, ("time", "input"))
+
+
+def _heading(table: pd.DataFrame, column: str, source: str) -> str:
+    inputs = {column_key(heading): heading for heading in table.columns if heading not in _KEYS}
+    if column_key(column) not in inputs:
+        raise InputError(f"{source} has no column {column}. Choose from: {', '.join(inputs.values())}.")
+    return inputs[column_key(column)]
+
+
+def _scenario_rows(table: pd.DataFrame, scenario: str, source: str) -> pd.DataFrame:
+    names = list(table["scenario"].unique())
+    matches = [name for name in names if scenario_key(name) == scenario_key(scenario)]
+    if not matches:
+        raise InputError(
+            f"{source} has no scenario {scenario!r}; it has {', '.join(map(str, names))}. Choose one of "
+            "those, add rows for this one, or match the runs' names to the table's with --scenario-map."
+        )
+    return table[table["scenario"].isin(matches)]
+
+
+def _member_rows(rows: pd.DataFrame, member: str | None, place: str) -> pd.DataFrame:
+    if "member" not in rows:
+        return rows
+    # Spreadsheets turn member 001 into 1.
+    names = rows["member"].fillna("").astype(str)
+    keys = names.str.lower().str.replace(r"^0+(?=\d)", "", regex=True)
+    for key in (re.sub(r"^0+(?=\d)", "", str(member or "").lower()), ""):
+        if (keys == key).any():
+            return rows[keys == key]
+    if not member and keys.nunique() == 1:
+        return rows
+    raise InputError(
+        f"{place} has rows for members {', '.join(names.unique())} but none for {member or 'any other'}. "
+        "Add rows for it, or rows with the member left blank, which serve every member."
+    )

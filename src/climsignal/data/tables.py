@@ -1,0 +1,267 @@
+"""Text tables as people and spreadsheets save them. Whatever could be read two ways is refused."""
+
+import calendar
+import csv
+import io
+import itertools
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+import charset_normalizer
+import numpy as np
+import pandas as pd
+
+from climsignal.runtime.errors import InputError
+from climsignal.runtime.limits import require_memory
+
+# What the columns that say when and which run may be called, as `column_key` spells them.
+HEADINGS = {
+    "year": ("year", "years", "yr"),
+    "month": ("month", "months", "mon", "mo"),
+    "date": ("date", "time", "valid_time", "datetime", "year_month", "yyyymm"),
+    "model": ("model", "source_id", "model_id", "gcm"),
+    "scenario": ("scenario", "experiment", "experiment_id", "ssp"),
+    "member": ("member", "ensemble_member", "member_id", "variant_label", "realization", "ensemble", "run"),
+}
+
+_SEPARATORS = ("\t", ";", ",", "|", " ")
+_LINES_SEARCHED_FOR_HEADER = 200
+_BYTES_IN_MEMORY_PER_BYTE = 15
+_MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "--", "–", "—", "***")
+_MONTH_NAMES = {
+    name.lower(): number
+    for names in (calendar.month_name, calendar.month_abbr)
+    for number, name in enumerate(names)
+    if name
+} | {"sept": 9}
+_GROUPED = {
+    ".": r"[+-]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d*)?",
+    ",": r"[+-]?[1-9]\d{0,2}(?:\.\d{3})+(?:,\d*)?",
+}
+_CLOCK = re.compile(r"[T ]+(\d{1,2}):(\d\d)(?::\d\d(?:[.,]\d+)?)?\s*([ap]m)?\s*(?:Z|UTC|[+-]00:?00)?$", re.I)
+
+
+def column_key(heading: str) -> str:
+    """`Ensemble member` and `ensemble_member` are one column."""
+    return re.sub(r"[\s_\-]+", "_", heading.strip().lower())
+
+
+@dataclass(frozen=True)
+class Table:
+    """`cells` holds stripped text, indexed by line number. `preamble` is the lines above the header."""
+
+    path: Path
+    preamble: list[str]
+    cells: pd.DataFrame
+    separator: str
+
+    def find(self, names: Collection[str]) -> str | None:
+        """The heading of the column that goes by the earliest of `names`."""
+        headings = {column_key(heading): heading for heading in self.cells.columns}
+        return next((headings[name] for name in names if name in headings), None)
+
+    def refuse(self, column: str, wrong: pd.Series, problem: str) -> NoReturn:
+        """Raise an error about the first cell of `column` where `wrong` is true."""
+        line = wrong.idxmax()
+        raise InputError(f"{self.path}, line {line}: {self.cells[column][line]!r} under {column} {problem}")
+
+    def labels(self, column: str) -> pd.Series:
+        """Text, without the apostrophe that makes a spreadsheet take a cell as text."""
+        return self.cells[column].str.removeprefix("'")
+
+    def is_numeric(self, column: str) -> bool:
+        """Whether most of the filled cells look like numbers."""
+        some = self.cells[column].iloc[:: len(self.cells) // 1000 + 1]
+        filled = some[~some.str.lower().isin(_MISSING)]
+        return bool(filled.empty or filled.str.match(r"[+\-−(]?[.,]?\d").mean() > 0.5)
+
+    def numbers(self, column: str) -> pd.Series:
+        """Floats, NaN where a cell is blank or says that it is missing."""
+        text = self.cells[column]
+        joined = "".join(text.to_numpy())
+        if not re.fullmatch(r"[\d.eE+\-]*", joined) or self.separator == ";":
+            text = self._plain_numbers(column)
+        try:
+            values = text.mask(text == "", "nan").astype(float)
+        except ValueError:
+            values = pd.to_numeric(text, errors="coerce")
+        if (wrong := ~np.isfinite(values) & (text != "")).any():
+            self.refuse(column, wrong, "is not a number. Correct it, or leave the cell empty.")
+        return values
+
+    def whole_numbers(self, column: str) -> pd.Series:
+        values = self.numbers(column)
+        if (wrong := (values % 1 != 0) | (values.abs() > 1e9)).any():
+            self.refuse(column, wrong, "is not a whole number. Every row needs one there.")
+        return values.astype(int)
+
+    def months(self, column: str) -> pd.Series:
+        """1 to 12, from numbers or English names."""
+        text = self.cells[column].str.lower().str.replace(r"[.,]0*$", "", regex=True)
+        values = pd.to_numeric(text, errors="coerce").fillna(text.map(_MONTH_NAMES))
+        if (wrong := ~values.isin(range(1, 13))).any():
+            self.refuse(column, wrong, "is not a month. Write 1 to 12.")
+        return values.astype(int)
+
+    def dates(self, column: str) -> pd.DataFrame:
+        """`year`, `month` and fractional `day` (from 1) of each row; 0 where the dates are not that fine."""
+        codes, spellings = pd.factorize(self.cells[column])
+        readings = [[_parse_date(text, day_first) for text in spellings] for day_first in (True, False)]
+        whole = [np.array(reading) for reading in readings if None not in reading]
+        if not whole:
+            closest = min(readings, key=lambda reading: reading.count(None))
+            unread = pd.Series(codes == closest.index(None), self.cells.index)
+            self.refuse(column, unread, "is not a date. Write dates as 2015-01 or 2015-01-31.")
+        # Climate tables step by months, so a reading that puts every row on one day of the month is meant.
+        monthly = [dates for dates in whole if len(np.unique(dates[:, 2])) == 1]
+        first, *others = monthly or whole
+        if others and (differs := (first != others[0]).any(axis=1)).any():
+            problem = "could have the day or the month first. Write dates as 2015-01-31."
+            self.refuse(column, pd.Series(differs[codes], self.cells.index), problem)
+        return pd.DataFrame(first[codes], self.cells.index, ["year", "month", "day"])
+
+    def _plain_numbers(self, column: str) -> pd.Series:
+        """The column with decimal points and no thousands marks."""
+        text = self.cells[column]
+        text = text.mask(text.str.lower().isin(_MISSING), "").str.replace("[−–]", "-", regex=True)
+        text = text.str.replace(r"(?<=\d)[\s'’](?=\d{3}(?!\d))", "", regex=True)
+        mark = self._decimal_mark(column, text)
+        grouped = text.str.fullmatch(_GROUPED[mark])
+        text = text.mask(grouped, text.str.replace("," if mark == "." else ".", ""))
+        return text.str.replace(mark, ".")
+
+    def _decimal_mark(self, column: str, text: pd.Series) -> str:
+        """The mark that this column, or else the rest of the table, shows to be the decimal one."""
+        if not text.str.contains("[.,]").any():
+            return "."
+        shown = _marks_shown(text)
+        if not shown:
+            shown = _marks_shown(pd.Series(self.cells.head(2000).to_numpy().ravel(), dtype=str))
+        if len(shown) != 1:
+            problem = "could hold a decimal mark or a thousands mark. Write every number like 1234.5."
+            self.refuse(column, text.str.contains("," if text.str.contains(",").any() else r"\."), problem)
+        return shown[0]
+
+
+def _marks_shown(text: pd.Series) -> list[str]:
+    """The marks that occur where they cannot be grouping thousands."""
+    return [
+        mark
+        for mark, other in (".,", ",.")
+        if (
+            text.str.fullmatch(rf"[+-]?[\d{other}]*[{mark}]\d+(?:[eE][+-]?\d+)?")
+            & ~text.str.fullmatch(_GROUPED[other])
+        ).any()
+    ]
+
+
+def _parse_date(text: str, day_first: bool) -> tuple[int, int, float] | None:
+    """Dates of any calendar and any century, which rules out the parsers built on `datetime`."""
+    hours = 0.0
+    if clock := _CLOCK.search(text):
+        hour = int(clock[1]) % 12 + 12 * (clock[3].lower() == "pm") if clock[3] else int(clock[1])
+        text, hours = text[: clock.start()], hour + int(clock[2]) / 60
+    if packed := re.fullmatch(r"(\d{4})(\d\d)(\d\d)?", text):
+        text = "-".join(filter(None, packed.groups()))
+    words = re.findall(r"[^\s/.,\-–]+", re.sub(r"(?<=\d)(st|nd|rd|th)\b", "", text.lower()))
+    named = [_MONTH_NAMES[word] for word in words if word in _MONTH_NAMES]
+    digits = [word for word in words if word.isdecimal()]
+    if not digits or len(named) + len(digits) != len(words) or len(words) > 3:
+        return None
+    if len(digits[0]) == 4:
+        year, rest = int(digits[0]), [int(word) for word in digits[1:]]
+    elif len(digits[-1]) == 4:
+        year, rest = int(digits[-1]), [int(word) for word in digits[:-1]][:: -1 if day_first else 1]
+    else:
+        return None
+    given = named + rest
+    if not all(1 <= value <= most for value, most in zip(given, (12, 31), strict=False)):
+        return None
+    month, day = [*given, 0, 0][:2]
+    return year, month, day + hours / 24
+
+
+def read_table(path: str | Path) -> Table:
+    """Read a table that has a year or date column, whatever its separator, title rows and blank rows."""
+    path = Path(path)
+    lines = _read_text(path).splitlines()
+    start, separator = _find_header(path, lines)
+    headings = _split(lines[start].lstrip("#"), separator)
+    numbered = [
+        (number, line)
+        for number, line in enumerate(lines[start + 1 :], start + 2)
+        if line.strip(' \t"' + separator) and not line.lstrip(' "').startswith("#") and line != lines[start]
+    ]
+    cells = _cells(path, numbered, headings, separator)
+    preamble = [" ".join(filter(None, _split(line, separator))) for line in lines[:start]]
+    return Table(path, preamble, cells, separator)
+
+
+def _read_text(path: Path) -> str:
+    try:
+        remedy = "Convert it to NetCDF, which is read a piece at a time."
+        require_memory(path.stat().st_size * _BYTES_IN_MEMORY_PER_BYTE, f"Reading {path}", remedy)
+        content = path.read_bytes()
+    except OSError as cause:
+        raise InputError(f"Cannot read {path}: {cause.strerror}. Check the path.") from cause
+    text = charset_normalizer.from_bytes(
+        content, threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]
+    ).best()
+    if text is None or "\0" in str(text):
+        raise InputError(f"{path} is not a text table. Save it as CSV in UTF-8.")
+    if not str(text).strip():
+        raise InputError(f"{path} is empty. Save or download it again.")
+    return str(text)
+
+
+def _split(line: str, separator: str) -> list[str]:
+    line = line.strip() if separator == " " else line
+    reader = csv.reader(
+        io.StringIO(line[: csv.field_size_limit()]), delimiter=separator, skipinitialspace=True
+    )
+    return [cell.strip() for cell in next(reader, [])]
+
+
+def _find_header(path: Path, lines: list[str]) -> tuple[int, str]:
+    """Of the lines that name a time column, the one with most cells; a title may name one too."""
+    wanted = {*HEADINGS["year"], *HEADINGS["date"]}
+    candidates = []
+    for (index, line), separator in itertools.product(
+        enumerate(lines[:_LINES_SEARCHED_FOR_HEADER]), _SEPARATORS
+    ):
+        keys = [column_key(cell) for cell in _split(line.lstrip("#"), separator) if cell]
+        if len(keys) > 1 and wanted & set(keys):
+            rank = (separator != " ", not line.startswith("#"), len(keys), -index)
+            candidates.append((rank, index, separator))
+    if not candidates:
+        raise InputError(
+            f"{path} has no header row with a `year` or `date` column. "
+            "Give it one row for each year or month, under a row of column names."
+        )
+    return max(candidates)[1:]
+
+
+def _cells(path: Path, lines: list[tuple[int, str]], headings: list[str], separator: str) -> pd.DataFrame:
+    """The rows under their headings. Unnamed columns, such as a saved row index, are dropped."""
+    if not lines:
+        raise InputError(f"{path} has a header but no rows. Save or download it again.")
+    named = {position: heading for position, heading in enumerate(headings) if heading}
+    keys = [column_key(heading) for heading in named.values()]
+    if repeated := [key for key in keys if keys.count(key) > 1]:
+        raise InputError(f"{path} has two columns called {repeated[0]}. Rename or remove one.")
+    width = max(named) + 1
+    rows = []
+    for number, line in lines:
+        plain = '"' not in line and separator != " "
+        row = [cell.strip() for cell in line.split(separator)] if plain else _split(line, separator)
+        if len(row) < width or any(row[width:]):
+            raise InputError(
+                f"{path}, line {number}: the header has {width} cells and this row has {len(row)}. "
+                "Look for a cut-off file, a note among the rows, or a comma inside a number."
+            )
+        rows.append(row[:width])
+    cells = pd.DataFrame(rows, [number for number, _ in lines], dtype=str)
+    return cells[list(named)].rename(columns=named)
