@@ -1,0 +1,99 @@
+"""Turn a forcing table into the schedules that an emulator is driven by."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from climsignal.data.forcing import AEROSOL_COLUMNS, monthly_forcing
+from climsignal.emulator.schedule import Schedule
+from climsignal.runtime.errors import InputError
+from climsignal.runtime.notices import notify
+
+
+@dataclass(frozen=True, eq=False)
+class Drivers:
+    """The columns that an emulator takes, and the history that its slow memory was spun up on.
+
+    `history` is (month, input) from January of `first_year` to the start of the training runs. It
+    stands in for years that a later table leaves out, which would otherwise shift the whole response.
+    """
+
+    columns: tuple[str, ...]
+    first_year: int
+    history: np.ndarray
+
+    @classmethod
+    def learn(
+        cls, table: pd.DataFrame | None, columns: Sequence[str], starts: Sequence[tuple[str, str, int]]
+    ) -> "Drivers":
+        """`starts` holds the table's scenario, the member and the first year of each training run."""
+        first_run_year = min(year for _, _, year in starts)
+        if table is None or not columns:
+            return cls(tuple(columns), first_run_year, np.zeros((0, len(columns))))
+        read = [_read(table, scenario, columns, member) for scenario, member, _ in starts]
+        earliest = min(read, key=lambda schedule: schedule.first_year)
+        history = earliest.between(earliest.first_year, first_run_year)[0, :-12]
+        return cls(tuple(columns), earliest.first_year, history)
+
+    def schedule(
+        self, table: pd.DataFrame | None, scenario: str, first_year: int, member: str | None = None
+    ) -> Schedule:
+        """The inputs for a run from `first_year`: of one `member`, or of each that the table names."""
+        if not self.columns:
+            return Schedule(scenario, (), first_year, np.zeros((1, 0, 0)))
+        if table is None:
+            raise InputError(f"This emulator needs a forcing table with {', '.join(self.columns)}.")
+        members = [member] if member is not None else _members(table, scenario)
+        variants = [self._with_history(_read(table, scenario, self.columns, m), first_year) for m in members]
+        months = min(variant.inputs.shape[1] for variant in variants)
+        inputs = np.concatenate([variant.inputs[:, :months] for variant in variants])
+        return Schedule(scenario, self.columns, variants[0].first_year, inputs)
+
+    def _with_history(self, given: Schedule, first_year: int) -> Schedule:
+        given.months(first_year, first_year)
+        origin = min(self.first_year, first_year)
+        if given.first_year <= origin:
+            return Schedule(given.scenario, given.columns, origin, given.between(origin, given.last_year))
+        missing = 12 * (given.first_year - origin)
+        known = self.history[:missing]
+        bridge = np.linspace(
+            known[-1] if len(known) else given.inputs[0, 0], given.inputs[0, 0], missing - len(known)
+        )
+        notify(
+            f"The forcing table starts in {given.first_year} for {given.scenario}, but this emulator's slow "
+            f"memory was spun up from {origin}. The earlier years come from the table that it was trained with"
+            + (f", and are interpolated from {origin + len(known) // 12}." if len(bridge) else ".")
+        )
+        inputs = np.concatenate([known, bridge, given.inputs[0]])[None]
+        return Schedule(given.scenario, given.columns, origin, inputs)
+
+
+def aerosol_columns_in_use(table: pd.DataFrame | None, scenarios: Sequence[str]) -> list[str]:
+    """The aerosol columns that are not all zero or empty in these scenarios."""
+    if table is None:
+        return []
+    rows = table[table["scenario"].str.casefold().isin([name.casefold() for name in scenarios])]
+    return [column for column in AEROSOL_COLUMNS if column in rows and rows[column].fillna(0).any()]
+
+
+def _members(table: pd.DataFrame, scenario: str) -> list[str | None]:
+    if "member" not in table:
+        return [None]
+    named = table.loc[table["scenario"].str.casefold() == scenario.casefold(), "member"].dropna()
+    return [member for member in named.unique() if member] or [None]
+
+
+def _read(table: pd.DataFrame, scenario: str, columns: Sequence[str], member: str | None) -> Schedule:
+    """Whole years of the table. An aerosol column that the scenario does not use is zero."""
+    used = aerosol_columns_in_use(table, [scenario])
+    unused = {column: 0.0 for column in columns if column in AEROSOL_COLUMNS and column not in used}
+    monthly = monthly_forcing(table.assign(**unused), scenario, list(columns), member)
+    months, years = monthly["month"].values, monthly["year"].values
+    start, stop = (13 - months[0]) % 12, len(months) - months[-1] % 12
+    if stop <= start:
+        raise InputError(f"The forcing table holds no whole year of {scenario}.")
+    return Schedule(
+        scenario, tuple(columns), int(years[start]), monthly.values[None, start:stop].astype(float)
+    )

@@ -1,0 +1,301 @@
+"""An emulator of a climate model: fit it to runs, then draw members of any scenario."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import ArrayLike
+from pydantic import ValidationError
+
+from climsignal.emulator.coverage import Coverage, annual_means
+from climsignal.emulator.drivers import Drivers, aerosol_columns_in_use
+from climsignal.emulator.engine import Departure, Engine, ForcingYear
+from climsignal.emulator.gathering import complete_settings, gather_like, gather_training
+from climsignal.emulator.layout import Layout
+from climsignal.emulator.record import TrainingRecord
+from climsignal.emulator.runs import Run, RunSet
+from climsignal.emulator.schedule import Schedule, remember
+from climsignal.emulator.settings import EmulatorSettings
+from climsignal.learning.device import choose_device
+from climsignal.learning.saved import SavedModel, read_model, write_model
+from climsignal.runtime.errors import InputError
+from climsignal.runtime.writing import staged
+
+if TYPE_CHECKING:
+    from climsignal.emulator.default.engine import DefaultEngine
+
+_ENGINES = {
+    "default": ("default.engine", "DefaultEngine"),
+    "linear": ("default.engine", "DefaultEngine"),
+    "gcnn": ("paper.gcnn", "GcnnEngine"),
+    "fcnn": ("paper.fcnn", "FcnnEngine"),
+}
+
+
+@dataclass
+class State:
+    """A batch of members between two years. `year` is the next to be stepped."""
+
+    year: int
+    members: Sequence[int]
+    schedule: Schedule
+    memory: np.ndarray
+    inner: Any
+    extrapolated: list[np.ndarray] = field(default_factory=list)
+    """For each year stepped, (member,): whether its forcing lay outside what training covered."""
+
+
+@dataclass(frozen=True)
+class Fitted:
+    layout: Layout
+    drivers: Drivers
+    coverage: Coverage
+    record: TrainingRecord
+    engine: Engine
+
+
+class Emulator:
+    """Takes the fields of `EmulatorSettings` by name, and the `device` to work on."""
+
+    def __init__(self, device: str = "auto", **settings: Any) -> None:
+        try:
+            self.settings = EmulatorSettings(**settings)
+        except ValidationError as problem:
+            first = problem.errors()[0]
+            raise InputError(
+                f"The emulator setting {first['loc'][0]} is not usable: {first['msg']}."
+            ) from None
+        self.device = choose_device(device)
+        self._fitted: Fitted | None = None
+
+    def fit(
+        self,
+        runs: xr.Dataset,
+        forcing: pd.DataFrame | None = None,
+        static: xr.Dataset | None = None,
+        work: Path | None = None,
+    ) -> Self:
+        """Learn from monthly `runs`. With a `work` folder, training resumes there after a kill."""
+        self.settings = complete_settings(self.settings, runs, forcing)
+        data, drivers = gather_training(runs, forcing, self.settings, static)
+        engine = _engine_class(self.settings.model).fit(data, self.settings, self.device, work)
+        record = TrainingRecord.of(data.runs, runs)
+        self._fitted = Fitted(data.layout, drivers, Coverage.of(data.runs), record, engine)
+        return self
+
+    @property
+    def fitted(self) -> Fitted:
+        if self._fitted is None:
+            raise InputError("This emulator is not fitted yet. Call fit, or Emulator.load.")
+        return self._fitted
+
+    @property
+    def layout(self) -> Layout:
+        return self.fitted.layout
+
+    @property
+    def synthetic(self) -> bool:
+        return self.fitted.record.synthetic
+
+    @property
+    def skill(self) -> dict[str, dict[str, float]]:
+        """Each variable's scores on the data held out in training, which `held_out` describes."""
+        return self.fitted.engine.summary["skill"]
+
+    @property
+    def held_out(self) -> str:
+        return self.fitted.engine.summary["held_out"]
+
+    def run(
+        self,
+        forcing: pd.DataFrame | None,
+        scenario: str,
+        years: tuple[int, int],
+        members: int = 1,
+        seed: int = 0,
+        hold_forcing: int | None = None,
+        initial: xr.Dataset | None = None,
+    ) -> xr.Dataset:
+        """An ensemble in memory, with `extrapolated(simulation, time)`. `drawing.write_run` streams to disk."""
+        from climsignal.emulator.drawing import Drawing
+
+        return Drawing.plan(self, forcing, scenario, years, members, seed, hold_forcing, initial).in_memory()
+
+    def schedule(self, forcing: pd.DataFrame | None, scenario: str, first_year: int) -> Schedule:
+        """A scenario's inputs, for a run from `first_year`."""
+        for column in aerosol_columns_in_use(forcing, [scenario]):
+            if column not in self.settings.inputs:
+                raise InputError(
+                    f"{scenario} has aerosol in the column {column}, which this emulator was not trained on, so "
+                    "nothing was learned about it. Train on runs in which it varies."
+                )
+        return self.fitted.drivers.schedule(forcing, scenario, first_year)
+
+    def check_inputs(self, schedule: Schedule, years: tuple[int, int]) -> np.ndarray:
+        """Refuse what was not learned about; else mark the (variant, year) pairs that extrapolate."""
+        memory = annual_means(schedule.memory(*years))
+        self.fitted.coverage.check(memory, schedule.scenario)
+        return self.fitted.coverage.outside(memory)
+
+    def start(
+        self,
+        forcing: pd.DataFrame | Schedule | None,
+        scenario: str,
+        first_year: int,
+        members: Sequence[int] = (0,),
+        seed: int = 0,
+        replicates: Sequence[int] | None = None,
+        initial: np.ndarray | None = None,
+    ) -> State:
+        """Members, by number, ready to step `first_year`.
+
+        `replicates` gives each member a bootstrap replicate of the forced response, by any number from
+        zero. `initial` is (month, variable, cell): whole years that end just before `first_year`.
+        """
+        schedule = forcing if isinstance(forcing, Schedule) else self.schedule(forcing, scenario, first_year)
+        if (variants := len(schedule.inputs)) > 1:
+            schedule = replace(schedule, inputs=schedule.inputs[np.asarray(members) % variants])
+        departure = Departure(schedule.scenario, first_year, members, seed, replicates)
+        if initial is not None:
+            memory = schedule.memory(first_year - len(initial) // 12, first_year - 1)
+            departure = replace(departure, initial=initial, initial_memory=memory)
+        inner = self.fitted.engine.start(departure)
+        return State(first_year, members, schedule, schedule.memory_before(first_year), inner)
+
+    def step(self, state: State, inputs: Mapping[str, ArrayLike] | None = None) -> dict[str, np.ndarray]:
+        """Advance a year, and return each variable as (member, 12, cell), NaN where masked.
+
+        `inputs` replaces columns of the schedule for this year: by a number, (member,) or (member, 12).
+        """
+        return self._by_variable(self.fitted.engine.step(state.inner, self._advance(state, inputs or {})))
+
+    def step_one_ahead(self, state: State, truth: np.ndarray) -> dict[str, np.ndarray]:
+        """Each variable's expected (12, cell), each month given (12, variable, cell) `truth` before it."""
+        return self._by_variable(
+            self.fitted.engine.step_one_ahead(state.inner, self._advance(state, {}), truth)
+        )
+
+    def step_expected(
+        self, state: State, inputs: Mapping[str, ArrayLike] | None = None
+    ) -> dict[str, np.ndarray]:
+        """Like `step`, but the forced response alone: the mean of endless members.
+
+        The first axis has length one unless the members differ in forcing or replicate.
+        """
+        return self._by_variable(
+            self._default_engine().expected(state.inner, self._advance(state, inputs or {}))
+        )
+
+    def forced_response(
+        self, forcing: pd.DataFrame | None, scenario: str, years: tuple[int, int]
+    ) -> xr.Dataset:
+        """The forced response as an ensemble of one member."""
+        from climsignal.emulator.drawing import Drawing
+
+        return replace(Drawing.plan(self, forcing, scenario, years), noise_free=True).in_memory()
+
+    def linear_baseline(self) -> "Emulator":
+        """The `linear` model that was fitted beside a `default` one, on the same runs."""
+        baseline = Emulator(self.device.type, **{**self.settings.model_dump(), "model": "linear"})
+        baseline._fitted = replace(self.fitted, engine=self._default_engine().without_network())
+        return baseline
+
+    def align(
+        self, runs: xr.Dataset, forcing: pd.DataFrame | None, scenario_map: Mapping[str, str] | None = None
+    ) -> RunSet:
+        """Other runs on this emulator's cells, each with the schedule to emulate it by."""
+        names = {**self.settings.scenario_map, **(scenario_map or {})}
+        settings = self.settings.model_copy(update={"scenario_map": names})
+        return gather_like(runs, forcing, settings, self.layout, self.fitted.drivers)
+
+    def seen_years(self, run: Run) -> list[int]:
+        """The years of `run` that were trained on, recognised by their values whatever its name."""
+        return self.fitted.record.seen_years(run)
+
+    def save(self, folder: str | Path, overwrite: bool = False) -> None:
+        with staged(folder, overwrite) as draft:
+            self.write(draft)
+
+    def write(self, folder: Path) -> None:
+        """Write the model's files into a folder that the caller has staged."""
+        fitted = self.fitted
+        settings = {
+            "emulator": self.settings.model_dump(),
+            "spin_up_year": fitted.drivers.first_year,
+            "summary": fitted.engine.summary,
+        }
+        fields = fitted.layout.to_dataset().assign(
+            forcing_history=(("history_month", "input"), fitted.drivers.history),
+            training_memory=(("training_year", "input", "timescale"), fitted.coverage.years),
+        )
+        fields = fields.merge(fitted.record.to_dataset(), combine_attrs="no_conflicts")
+        write_model(folder, "emulator", SavedModel(settings, fitted.engine.weights(), fields))
+
+    @classmethod
+    def load(cls, folder: str | Path, device: str = "auto") -> Self:
+        saved = read_model(folder, "emulator")
+        try:
+            emulator = cls(device, **saved.settings["emulator"])
+            settings, layout = emulator.settings, Layout.from_dataset(saved.fields)
+            emulator._fitted = Fitted(
+                layout,
+                Drivers(
+                    settings.inputs, saved.settings["spin_up_year"], saved.fields["forcing_history"].values
+                ),
+                Coverage(settings.inputs, saved.fields["training_memory"].values),
+                TrainingRecord.from_dataset(saved.fields),
+                _engine_class(settings.model).restore(
+                    layout, settings, saved.settings["summary"], saved.weights, emulator.device
+                ),
+            )
+        except (KeyError, TypeError, RuntimeError) as cause:
+            raise InputError(
+                f"The files in {folder} do not belong together ({cause!r}). Fit it again."
+            ) from cause
+        return emulator
+
+    def _default_engine(self) -> "DefaultEngine":
+        from climsignal.emulator.default.engine import DefaultEngine
+
+        if not isinstance(engine := self.fitted.engine, DefaultEngine):
+            raise InputError(
+                f"The {self.settings.model} model has no forced response. Use default or linear."
+            )
+        return engine
+
+    def _advance(self, state: State, replaced: Mapping[str, ArrayLike]) -> ForcingYear:
+        columns, members = state.schedule.columns, len(state.members)
+        inputs = state.schedule.between(state.year, state.year)
+        for column, given in replaced.items():
+            values = np.asarray(given, dtype=float)
+            if not np.isfinite(values).all():
+                raise InputError(f"The values given for {column} in {state.year} are not all finite.")
+            if column in columns:
+                inputs = np.array(
+                    np.broadcast_to(inputs, (members if values.ndim else len(inputs), 12, len(columns)))
+                )
+                inputs[..., columns.index(column)] = values[:, None] if values.ndim == 1 else values
+            elif values.any():
+                raise InputError(f"This emulator was not trained on {column}. It takes {', '.join(columns)}.")
+        memory = remember(inputs, columns, state.memory)
+        self.fitted.coverage.check(memory.mean(1), state.schedule.scenario)
+        state.extrapolated.append(np.broadcast_to(self.fitted.coverage.outside(memory.mean(1)), members))
+        state.year, state.memory = state.year + 1, memory[:, -1]
+        return ForcingYear(state.year - 1, np.broadcast_to(inputs, memory.shape[:-1]), memory)
+
+    def _by_variable(self, fields: Any) -> dict[str, np.ndarray]:
+        values = fields.cpu().numpy()
+        for index, valid in enumerate(self.layout.valid):
+            if not valid.all():
+                np.copyto(values[..., index, :], np.nan, where=~valid)
+        return {name: values[..., index, :] for index, name in enumerate(self.layout.variables)}
+
+
+def _engine_class(model: str) -> type[Engine]:
+    module, name = _ENGINES[model]
+    return getattr(import_module(f"climsignal.emulator.{module}"), name)

@@ -1,0 +1,78 @@
+"""What each kind of emulator provides. `Emulator` adds tables, labels, masks, checks and files."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from climsignal.emulator.layout import Layout
+from climsignal.emulator.runs import RunSet
+from climsignal.emulator.settings import EmulatorSettings
+
+
+@dataclass(frozen=True)
+class Departure:
+    """How a batch of members sets out. A member's values depend on `seed` and its own number alone."""
+
+    scenario: str
+    """The forcing table's name."""
+    first_year: int
+    members: Sequence[int]
+    seed: int
+    replicates: Sequence[int] | None = None
+    """For each member, a bootstrap replicate of the forced response."""
+    initial: np.ndarray | None = None
+    """(month, variable, cell): up to three years that end in the December before `first_year`."""
+    initial_memory: np.ndarray | None = None
+    """(1, month, input, timescale) in those months."""
+
+
+@dataclass(frozen=True)
+class ForcingYear:
+    """One year of forcing. The first axis is the members, or has length one if they all share it."""
+
+    year: int
+    inputs: np.ndarray
+    """(member, 12, input), in the order of `settings.inputs`."""
+    memory: np.ndarray
+    """(member, 12, input, timescale)."""
+
+
+class Engine(Protocol):
+    """Fields are float32 in physical units, within `layout.bounds`. Masked cells may hold anything."""
+
+    summary: dict[str, Any]
+    """JSON-ready. `training` is a `TrainingLog` as a dict, if there was a network. `skill` maps each
+    variable to named scores on held-out data, and `held_out` says in words what that data was."""
+
+    @classmethod
+    def fit(cls, data: RunSet, settings: EmulatorSettings, device: torch.device, work: Path | None) -> Self:
+        """`work` is a folder for checkpoints that outlives a kill."""
+
+    @classmethod
+    def restore(
+        cls,
+        layout: Layout,
+        settings: EmulatorSettings,
+        summary: dict[str, Any],
+        weights: dict[str, Tensor],
+        device: torch.device,
+    ) -> Self: ...
+
+    def weights(self) -> dict[str, Tensor]: ...
+
+    def start(self, departure: Departure) -> Any:
+        """The state before the first January. Refuses, with `InputError`, a run that it cannot make."""
+
+    def step(self, state: Any, forcing: ForcingYear) -> Tensor:
+        """Advance `state` by a year, and return (member, 12, variable, cell)."""
+
+    def step_one_ahead(self, state: Any, forcing: ForcingYear, truth: np.ndarray) -> Tensor:
+        """The expected (12, variable, cell), each month given `truth` up to the month before it.
+
+        `state` holds one member, and ends the year on the truth.
+        """

@@ -1,0 +1,230 @@
+"""Line up an ensemble with its forcing: whole years, one mask, and a schedule for each run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from climsignal.data.forcing import AEROSOL_COLUMNS
+from climsignal.data.variables import canonical_name
+from climsignal.emulator.aerosol import (
+    STRATOSPHERIC,
+    WHOLE_COLUMN,
+    controls_and_background,
+    legendre_coefficients,
+)
+from climsignal.emulator.drivers import Drivers, aerosol_columns_in_use
+from climsignal.emulator.layout import Layout
+from climsignal.emulator.runs import FieldReader, Run, RunSet
+from climsignal.emulator.settings import EmulatorSettings
+from climsignal.runtime.errors import InputError
+from climsignal.runtime.notices import notify
+from climsignal.runtime.progress import track
+from climsignal.sphere.cells import Cells
+from climsignal.sphere.regrid import regrid
+
+_KEPT_ATTRIBUTES = ("units", "long_name", "standard_name", "anomaly")
+# An injection run that opens deeper than this began before its files do.
+_ALREADY_INJECTING = 0.05
+
+
+def complete_settings(
+    settings: EmulatorSettings, ensemble: xr.Dataset, table: pd.DataFrame | None
+) -> EmulatorSettings:
+    """Name the variables and inputs in full. Aerosol that the runs or the table hold is never ignored."""
+    present = [str(name) for name, field in ensemble.data_vars.items() if "time" in field.dims]
+    aerosol = settings.aerosol and canonical_name(settings.aerosol)
+    if aerosol is None and STRATOSPHERIC in present and settings.model != "gcnn":
+        aerosol = STRATOSPHERIC
+        notify(f"Aerosol depth is read from {STRATOSPHERIC} in the runs.")
+    inputs = list(dict.fromkeys(settings.inputs))
+    scenarios = [_table_name(settings, name) for name in ensemble["scenario"].values]
+    added = [c for c in aerosol_columns_in_use(table, scenarios) if c not in inputs]
+    if added and not aerosol:
+        notify(
+            f"These runs' scenarios have aerosol in the forcing table, so the inputs include {', '.join(added)}."
+        )
+    inputs += [column for column in (AEROSOL_COLUMNS if aerosol else added) if column not in inputs]
+    if not inputs and settings.responds_to_forcing:
+        raise InputError("The emulator needs inputs. Name columns of the forcing table with --inputs.")
+    variables = [canonical_name(name) for name in settings.variables or ()] or [
+        name for name in present if name not in (aerosol, STRATOSPHERIC, WHOLE_COLUMN, "PRECC", "PRECL")
+    ]
+    if not variables:
+        raise InputError(f"The runs hold nothing to emulate, only {', '.join(present) or 'static fields'}.")
+    changes = {"aerosol": aerosol, "inputs": tuple(inputs), "variables": tuple(dict.fromkeys(variables))}
+    return settings.model_copy(update=changes)
+
+
+def gather_training(
+    ensemble: xr.Dataset, table: pd.DataFrame | None, settings: EmulatorSettings, static: xr.Dataset | None
+) -> tuple[RunSet, Drivers]:
+    """`settings` must be complete."""
+    if len(models := sorted(set(ensemble["model"].values) - {""})) > 1:
+        raise InputError(f"An emulator learns one climate model, but the runs come from {', '.join(models)}.")
+    _check_ensemble(ensemble, settings)
+    reader = FieldReader(ensemble, settings.variables or ())
+    stretches, valid = _scan(reader)
+    attributes = {
+        name: {key: value for key, value in ensemble[name].attrs.items() if key in _KEPT_ATTRIBUTES}
+        for name in reader.variables
+    }
+    layout = Layout(
+        reader.cells, attributes, valid, *_static_fields(ensemble if static is None else static, reader.cells)
+    )
+    starts = [(_table_name(settings, s.scenario), s.member, s.first_year) for s in stretches]
+    drivers = Drivers.learn(table, settings.inputs, starts)
+    return RunSet(layout, _runs(stretches, ensemble, table, settings, drivers), reader), drivers
+
+
+def gather_like(
+    ensemble: xr.Dataset,
+    table: pd.DataFrame | None,
+    settings: EmulatorSettings,
+    layout: Layout,
+    drivers: Drivers,
+) -> RunSet:
+    """Other runs on a fitted emulator's cells. Their layout is valid only where both are."""
+    _check_ensemble(ensemble, settings)
+    ensemble = regrid(ensemble, layout.cells)
+    reader = FieldReader(ensemble, layout.variables)
+    stretches, valid = _scan(reader)
+    runs = _runs(stretches, ensemble, table, settings, drivers)
+    return RunSet(replace(layout, valid=layout.valid & valid), runs, reader)
+
+
+@dataclass(frozen=True)
+class _Stretch:
+    label: str
+    scenario: str
+    member: str
+    first_year: int
+    last_year: int
+    area_means: np.ndarray
+
+
+def _table_name(settings: EmulatorSettings, scenario: str) -> str:
+    names = {given.casefold(): name for given, name in settings.scenario_map.items()}
+    return names.get(scenario.casefold(), str(scenario))
+
+
+def _check_ensemble(ensemble: xr.Dataset, settings: EmulatorSettings) -> None:
+    if "month" not in ensemble.coords or "year" not in ensemble.coords:
+        raise InputError("The emulator needs monthly runs, but these are annual, seasonal or have no dates.")
+    for name in filter(None, (*(settings.variables or ()), settings.aerosol)):
+        if name not in ensemble.data_vars or "time" not in ensemble[name].dims:
+            raise InputError(f"The runs have no monthly {name}. They hold {', '.join(map(str, ensemble))}.")
+
+
+def _scan(reader: FieldReader) -> tuple[list[_Stretch], np.ndarray]:
+    """Each run's stretches of whole years, and the (variable, cell) mask of what is never missing in them."""
+    ensemble, area = reader.ensemble, reader.cells.area.astype(np.float32)
+    first_year, last_year = (int(year) for year in ensemble["year"].values[[0, -1]])
+    always = np.ones((len(reader.variables), len(area)), bool)
+    ever, stretches = ~always, []
+    names = zip(*(ensemble[key].values.tolist() for key in ("simulation", "scenario", "member")), strict=True)
+    for label, scenario, member in track(names, "Reading runs", ensemble.sizes["simulation"]):
+        means = []
+        for first, last in reader.spans(first_year, last_year):
+            fields = reader.read(label, first, last)
+            finite = np.isfinite(fields)
+            covered = finite @ area
+            with np.errstate(invalid="ignore"):
+                means.append(np.where(finite, fields, 0) @ area / covered)
+            whole = np.repeat((covered > 0).reshape(last - first + 1, -1).all(1), 12)
+            always &= finite[whole].all(0)
+            ever |= finite[whole].any(0)
+        stretches += _whole_years(label, scenario, member, first_year, np.concatenate(means))
+    if not stretches:
+        raise InputError(
+            f"No run has a whole year of {', '.join(reader.variables)}. Choose fewer with --var."
+        )
+    for name, kept, seen in zip(reader.variables, always, ever, strict=True):
+        if not kept.any():
+            raise InputError(f"Every cell of {name} is missing in some month. Leave it out with --var.")
+        if lost := int((seen & ~kept).sum()):
+            notify(f"{lost} cells of {name} are missing in some months, so they are masked throughout.")
+    return stretches, always
+
+
+def _whole_years(
+    label: str, scenario: str, member: str, first_year: int, means: np.ndarray
+) -> list[_Stretch]:
+    present = np.isfinite(means).reshape(len(means) // 12, -1)
+    edges = np.flatnonzero(np.diff(present.all(1), prepend=False, append=False)).reshape(-1, 2)
+    partial = first_year + np.flatnonzero(present.any(1) & ~present.all(1))
+    if not len(edges):
+        notify(f"{label} is left out: it has no whole year with every variable.")
+    elif len(partial):
+        years = (
+            ", ".join(map(str, partial)) if len(partial) < 6 else f"{len(partial)} years from {partial[0]}"
+        )
+        notify(f"{label} is used without {years}, where a month or a variable is missing.")
+    return [
+        _Stretch(
+            label, scenario, member, first_year + int(a), first_year + int(b) - 1, means[12 * a : 12 * b]
+        )
+        for a, b in edges
+    ]
+
+
+def _static_fields(source: xr.Dataset, cells: Cells) -> list[np.ndarray]:
+    names = [name for name in ("orog", "sftlf") if name in source.data_vars]
+    fields = regrid(source[names].assign_coords(Cells.of(source).grid.coords), cells) if names else {}
+    return [
+        np.nan_to_num(cells.stack(fields[name]).reshape(-1, len(cells))[0])
+        if name in names
+        else np.zeros(len(cells))
+        for name in ("orog", "sftlf")
+    ]
+
+
+def _runs(
+    stretches: Sequence[_Stretch],
+    ensemble: xr.Dataset,
+    table: pd.DataFrame | None,
+    settings: EmulatorSettings,
+    drivers: Drivers,
+) -> list[Run]:
+    runs = []
+    for s in stretches:
+        schedule = drivers.schedule(table, _table_name(settings, s.scenario), s.first_year, s.member)
+        schedule.months(s.first_year, s.last_year)
+        runs.append(Run(s.label, s.scenario, s.member, s.first_year, s.last_year, schedule, s.area_means))
+    return _with_own_aerosol(runs, ensemble, settings.aerosol) if settings.aerosol else runs
+
+
+def _with_own_aerosol(runs: Sequence[Run], ensemble: xr.Dataset, variable: str) -> list[Run]:
+    """Put each run's depth above the clean background into its schedule."""
+    reader = FieldReader(ensemble, [variable])
+    depths = []
+    for run in runs:
+        spans = reader.spans(run.first_year, run.last_year)
+        blocks = (legendre_coefficients(reader.read(run.label, *span)[:, 0], reader.cells) for span in spans)
+        depths.append(np.concatenate(list(blocks)))
+        if np.isnan(depths[-1]).any():
+            raise InputError(
+                f"{run.label} lacks {variable} for some or all months. Add its {variable} files."
+            )
+    controls, background = controls_and_background(depths, [run.scenario for run in runs], variable)
+    inputs: dict[str, np.ndarray] = {}
+    for run, depth in zip(runs, depths, strict=True):
+        schedule, opening = run.schedule, run.label not in inputs
+        injected = depth - np.tile(background, (len(run.years), 1))
+        columns = [schedule.columns.index(column) for column in AEROSOL_COLUMNS]
+        series = inputs.setdefault(run.label, schedule.inputs.copy())[0]
+        months = schedule.months(run.first_year, run.last_year)
+        if (
+            opening
+            and injected[:12, 0].mean() > _ALREADY_INJECTING
+            and not series[: months.start, columns].any()
+        ):
+            notify(
+                f"{run.label} opens at an aerosol depth of {injected[:12, 0].mean():.2f}, which is taken to "
+                "start then. If the injection began earlier, put those years in the forcing table's aod column."
+            )
+        # Whole-column depth in a control is dust and pollution, which follow the weather.
+        series[months, columns] = 0 if variable == WHOLE_COLUMN and run.scenario in controls else injected
+    return [replace(run, schedule=replace(run.schedule, inputs=inputs[run.label])) for run in runs]
