@@ -1,0 +1,195 @@
+"""A small made-up Earth that gives its true forced response beside its noisy runs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from climsignal.data.axes import annual_axis, monthly_axis, simulation_axis
+from climsignal.data.forcing import monthly_forcing
+from climsignal.data.preparing import land_fraction
+from climsignal.data.variables import VARIABLES, canonical_name
+from climsignal.runtime.errors import InputError
+from climsignal.runtime.limits import require_memory
+from climsignal.sphere.cells import Cells, regular_grid
+from climsignal.synthetic.climate import AEROSOL_VARIABLE, SURFACE_VARIABLES, Climate, Fields
+from climsignal.synthetic.energy import EnergyBalance, Heat
+from climsignal.synthetic.geography import Geography
+from climsignal.synthetic.models import DEFAULT_MODEL, SyntheticModel, find_model, name_key
+from climsignal.synthetic.planted import PLANTED_COOLING, RegionalCooling
+from climsignal.synthetic.scenarios import GREENHOUSE_COLUMN, INPUTS
+from climsignal.synthetic.weather import Weather, WeatherPatterns
+
+_MONTH_SHARES = (np.array([31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31]) / 365).astype(np.float32)
+
+ModelChoice = str | SyntheticModel
+
+
+class SyntheticRuns(NamedTuple):
+    """Two ensembles. `forced` has one simulation for each model: the expectation of its runs."""
+
+    runs: xr.Dataset
+    forced: xr.Dataset
+
+
+@dataclass
+class EarthState:
+    """Some members of one model at the start of `year`. `SyntheticEarth.step` changes it in place."""
+
+    year: int
+    variables: tuple[str, ...]
+    balance: EnergyBalance
+    climate: Climate
+    heat: Heat
+    weather: Weather
+
+
+class SyntheticEarth:
+    """The Earth on `grid` (24×36 unless given): anything with `lat`, `lon` and `area` coordinates.
+
+    A member's weather is fixed by the seed, its model, scenario and number, and the year it starts
+    in. Set `cooling=None` for a world that follows its forcing table alone.
+    """
+
+    inputs = INPUTS
+
+    def __init__(
+        self, grid: xr.Dataset | None = None, seed: int = 0, cooling: RegionalCooling | None = PLANTED_COOLING
+    ) -> None:
+        self.cells = Cells.of(regular_grid(24, 36) if grid is None else grid)
+        self.seed, self.cooling = seed, cooling
+        self._geography = Geography(self.cells, np.asarray(land_fraction(self.cells), dtype=float))
+        self._patterns = WeatherPatterns(self._geography)
+
+    @property
+    def static(self) -> xr.Dataset:
+        """Relief `orog` (m) and land fraction `sftlf`."""
+        fields = {
+            "orog": self.cells.unstack(self._geography.relief, attrs={"units": "m", "long_name": "Relief"}),
+            "sftlf": self.cells.unstack(
+                self._geography.land, attrs={"units": "1", "long_name": "Land fraction"}
+            ),
+        }
+        return xr.Dataset(fields, self.cells.grid.coords, {"synthetic": "yes"}).astype(np.float32)
+
+    def start(
+        self,
+        forcing: pd.DataFrame,
+        scenario: str,
+        year: int,
+        members: int | Sequence[int] = 1,
+        model: ModelChoice = DEFAULT_MODEL,
+        variables: Sequence[str] = SURFACE_VARIABLES,
+    ) -> EarthState:
+        """Members ready for January of `year`, spun up from rest in the scenario's first year.
+
+        `members` is a count, or the members' numbers from zero.
+        """
+        chosen = find_model(model)
+        first, table = _yearly_forcing(forcing, scenario, (year, year))
+        balance = EnergyBalance(self._geography, chosen, self.cooling)
+        heat = balance.at_rest()
+        for past in range(first, year):
+            balance.advance(heat, table[None, past - first], past)
+        keys = [[self.seed, *name_key(chosen.name, scenario), number] for number in _numbers(members)]
+        climate = Climate(self._geography, self._patterns, chosen)
+        return EarthState(year, _known_variables(variables), balance, climate, heat, Weather.seeded(keys))
+
+    def step(self, state: EarthState, forcing: np.ndarray) -> Fields:
+        """Advance a year: (member, 12, input) forcing -> {variable: (member, 12, cell)}.
+
+        Inputs are in the order of `inputs`. One row of forcing serves all members, and is faster.
+        """
+        forcing, members = np.asarray(forcing, np.float32), len(state.weather.modes)
+        if forcing.shape not in {(rows, 12, len(INPUTS)) for rows in (1, members)}:
+            raise InputError(
+                f"A year of forcing has the shape ({members} or 1, 12, {len(INPUTS)}), with the inputs "
+                f"{', '.join(INPUTS)}; this has the shape {forcing.shape}."
+            )
+        return state.climate.draw(state.variables, _advance(state, forcing), forcing, state.weather)
+
+    def simulate(
+        self,
+        forcing: pd.DataFrame,
+        scenario: str,
+        years: tuple[int, int],
+        members: int | Sequence[int] = 1,
+        model: ModelChoice | Sequence[ModelChoice] = DEFAULT_MODEL,
+        variables: Sequence[str] = SURFACE_VARIABLES,
+        annual: bool = False,
+    ) -> SyntheticRuns:
+        """Run `members` of one model, or of each of several, through `years` (both ends included)."""
+        models = [find_model(one) for one in ([model] if isinstance(model, ModelChoice) else model)]
+        numbers, names = _numbers(members), _known_variables(variables)
+        first, table = _yearly_forcing(forcing, scenario, years)
+        span = np.arange(years[0], years[1] + 1)
+        shape = (len(span), 1 if annual else 12, len(self.cells))
+        size = 4.0 * len(models) * (len(numbers) + 1) * len(names) * np.prod(shape)
+        require_memory(size, "This synthetic ensemble", "Ask for fewer members, years or variables.")
+        runs = {name: np.empty((len(models), len(numbers), *shape), np.float32) for name in names}
+        forced = {name: np.empty((len(models), 1, *shape), np.float32) for name in names}
+        for row, one in enumerate(models):
+            state = self.start(forcing, scenario, years[0], numbers, one, names)
+            for column, year in enumerate(span):
+                inputs = table[None, year - first]
+                warming = _advance(state, inputs)
+                drawn = state.climate.draw(names, warming, inputs, state.weather)
+                for store, fields in ((runs, drawn), (forced, state.climate.expect(names, warming, inputs))):
+                    for name, months in fields.items():
+                        store[name][row, :, column] = _MONTH_SHARES[None] @ months if annual else months
+        time = annual_axis(span) if annual else monthly_axis(np.arange(span[0] * 12, span[-1] * 12 + 12))
+        labels = [(one.name, scenario, f"r{number + 1}") for one in models for number in numbers]
+        return SyntheticRuns(
+            self._ensemble(runs, simulation_axis(labels) | time),
+            self._ensemble(
+                forced, simulation_axis([(one.name, scenario, "forced") for one in models]) | time
+            ),
+        )
+
+    def _ensemble(self, fields: Fields, axes: dict) -> xr.Dataset:
+        """From (model, member, year, month, cell) arrays."""
+        arrays = {
+            name: self.cells.unstack(
+                values.reshape(values.shape[0] * values.shape[1], -1, len(self.cells)),
+                ("simulation", "time"),
+                {"units": VARIABLES[name].units, "long_name": VARIABLES[name].long_name},
+            )
+            for name, values in fields.items()
+        }
+        return xr.Dataset(arrays, self.cells.grid.coords, {"synthetic": "yes"}).assign_coords(axes)
+
+
+def _advance(state: EarthState, forcing: np.ndarray) -> np.ndarray:
+    warming = state.balance.advance(state.heat, forcing, state.year)
+    state.year += 1
+    return warming
+
+
+def _yearly_forcing(forcing: pd.DataFrame, scenario: str, years: tuple[int, int]) -> tuple[int, np.ndarray]:
+    """The scenario's first year and its (year, 12, input) values. Absent aerosol columns are zero."""
+    absent = {column: 0.0 for column in INPUTS if column not in forcing and column != GREENHOUSE_COLUMN}
+    monthly = monthly_forcing(forcing.assign(**absent), scenario, list(INPUTS))
+    first, last = int(monthly["year"][0]), int(monthly["year"][-1])
+    if not first <= years[0] <= years[1] <= last:
+        raise InputError(
+            f"Scenario {scenario!r} runs from {first} to {last}, so it cannot give {years[0]}:{years[1]}. "
+            "Choose years inside it, the earlier first."
+        )
+    return first, monthly.values.astype(np.float32).reshape(-1, 12, len(INPUTS))
+
+
+def _numbers(members: int | Sequence[int]) -> list[int]:
+    numbers = list(members if np.iterable(members) else range(members))
+    if not numbers or min(numbers) < 0 or len(set(numbers)) < len(numbers):
+        raise InputError("Give `members` as a count of one or more, or as distinct numbers from zero.")
+    return numbers
+
+
+def _known_variables(variables: Sequence[str]) -> tuple[str, ...]:
+    names, known = tuple(map(canonical_name, variables)), (*SURFACE_VARIABLES, AEROSOL_VARIABLE)
+    if unknown := [name for name in names if name not in known]:
+        raise InputError(f"The synthetic Earth has no {unknown[0]!r}. Choose from {', '.join(known)}.")
+    return names
