@@ -1,0 +1,104 @@
+"""Departures from a base period, and from the global mean."""
+
+import numpy as np
+import xarray as xr
+
+from climsignal.runtime.errors import InputError
+from climsignal.runtime.notices import notify
+from climsignal.sphere.areas import SPHERE_AREA_M2
+from climsignal.sphere.cells import Cells
+
+LEAST_BASE_SHARE = 0.8
+
+
+def anomalies(data: xr.Dataset, base: tuple[int, int]) -> xr.Dataset:
+    """Each run minus its own mean over the `base` years, month by month for monthly data.
+
+    A run that does not reach both the first and the last base year is left out, which takes a look
+    at those two years. A cell with values in under 80 % of the base years is missing throughout.
+    """
+    first, last = base
+    years = data["year"].values
+    if not years.min() <= first <= last <= years.max():
+        raise InputError(
+            f"The base period {first}:{last} is not within the data's years, {years.min()} to {years.max()}. "
+            "Choose another --base, or add the files for those years."
+        )
+    data = _runs_that_reach(data, base)
+    phases = data["month"].values - 1 if "month" in data.coords else np.zeros(len(years), dtype=int)
+    return data.assign(
+        {
+            name: _minus_normal(field.variable, years, phases, base)
+            for name, field in data.data_vars.items()
+            if "time" in field.dims
+        }
+    )
+
+
+def _runs_that_reach(data: xr.Dataset, base: tuple[int, int]) -> xr.Dataset:
+    if "simulation" not in data.dims:
+        return data
+    timed = data[
+        [name for name, field in data.data_vars.items() if {"simulation", "time"} <= set(field.dims)]
+    ]
+    ends = [timed.isel(time=data["year"].values == year).notnull() for year in base]
+    held = [end.any(set(end.dims) - {"simulation"}) for end in ends]
+    reaches = (held[0] & held[1]).to_dataarray().any("variable").values
+    span = f"the base period {base[0]}:{base[1]}"
+    if not reaches.any():
+        raise InputError(f"No run covers {span}. Choose another --base, or add the files for those years.")
+    if reaches.all():
+        return data
+    notify(f"Left out {', '.join(data['simulation'].values[~reaches])}, for not covering {span}.")
+    return data.isel(simulation=reaches)
+
+
+def _minus_normal(
+    field: xr.Variable, years: np.ndarray, phases: np.ndarray, base: tuple[int, int]
+) -> xr.Variable:
+    """`phases` numbers the steps that share a normal: the twelve months, or all zero for annual data."""
+    first, last = base
+    normals = []
+    for phase in range(phases.max() + 1):
+        sample = field.isel(time=(first <= years) & (years <= last) & (phases == phase))
+        count = sample.count("time")
+        enough = count >= LEAST_BASE_SHARE * (last - first + 1)
+        normals.append(sample.sum("time", dtype=float) / count.where(enough))
+    normal = xr.Variable.concat(normals, "phase").astype(np.result_type(field.dtype, np.float32))
+    departure = xr.apply_ufunc(
+        _subtract_by_phase,
+        field,
+        normal.chunk({"phase": -1}) if field.chunks else normal,
+        xr.Variable("time", phases),
+        input_core_dims=[[], ["phase"], []],
+        dask="parallelized",
+        output_dtypes=[normal.dtype],
+    )
+    departure.attrs = {**field.attrs, "anomaly": f"{first}:{last}"}
+    return departure
+
+
+def _subtract_by_phase(values: np.ndarray, normals: np.ndarray, phases: np.ndarray) -> np.ndarray:
+    """The normals are picked chunk by chunk, so that they are never spread along the whole time axis."""
+    index = phases.reshape((1,) * (values.ndim - phases.ndim) + phases.shape + (1,))
+    normals = normals.reshape((1,) * (index.ndim - normals.ndim) + normals.shape)
+    return values - np.take_along_axis(normals, index, axis=-1)[..., 0]
+
+
+def without_global_mean(data: xr.Dataset) -> xr.Dataset:
+    """Each map minus its own area mean over valid cells."""
+    cells = Cells.of(data)
+    covered = np.nansum(cells.area) / SPHERE_AREA_M2
+    if covered < 0.9:
+        notify(f"The data cover {covered:.0%} of the globe, so the mean removed is the mean of that part.")
+    area = xr.Variable(cells.dims, np.nan_to_num(cells.area).reshape(cells.shape))
+    departures = {}
+    for name, field in data.data_vars.items():
+        if {"time", *cells.dims} <= set(field.dims):
+            maps = field.variable
+            valid_area = (maps.notnull() * area).sum(cells.dims)
+            mean = (maps * area).sum(cells.dims) / valid_area.where(valid_area > 0)
+            departure = (maps - mean).astype(np.result_type(maps.dtype, np.float32))
+            departure.attrs = {"anomaly": "unknown", **field.attrs, "global_mean_removed": "yes"}
+            departures[name] = departure
+    return data.assign(departures)
