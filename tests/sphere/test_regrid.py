@@ -137,6 +137,22 @@ def test_the_same_cells_in_another_order_are_not_smoothed(source):
     xr.testing.assert_identical(regrid(turned, cells), data)
 
 
+@pytest.mark.parametrize("lazy", [False, True])
+def test_cells_that_differ_by_rounding_are_relabelled_without_a_copy(source, lazy):
+    cells = Cells.of(source)
+    rounded = source.assign_coords(
+        {name: source[name].variable.to_base_variable().round(3).astype("f4") for name in ("lat", "lon")}
+    )
+    data = with_field(rounded, [np.arange(len(cells))])
+    data = data.chunk() if lazy else data
+    result = regrid(data, cells)
+    xr.testing.assert_identical(result.drop_vars("tas"), cells.grid)
+    if lazy:
+        assert result["tas"].data.name == data["tas"].data.name
+    else:
+        assert np.shares_memory(result["tas"].values, data["tas"].values)
+
+
 def test_a_coarse_grid_on_a_fine_grids_centres_is_still_averaged():
     data = with_field(regular_grid(3, 3), [np.eye(3).ravel()])
     assert regrid(data, Cells(regular_grid(1, 1)))["tas"].item() == pytest.approx(1 / 3)

@@ -1,7 +1,7 @@
 """Means over time and space, masks and anomalies. Each takes an ensemble and gives one, lazily."""
 
 from climsignal.data.preparing.departures import anomalies, without_global_mean
-from climsignal.data.preparing.periods import annual_mean, seasonal_mean
+from climsignal.data.preparing.periods import annual_mean, season_months, seasonal_mean
 from climsignal.data.preparing.pipeline import prepare
 from climsignal.data.preparing.places import common_grid, keep_only, land_fraction, regional_means
 
@@ -13,6 +13,7 @@ __all__ = [
     "land_fraction",
     "prepare",
     "regional_means",
+    "season_months",
     "seasonal_mean",
     "without_global_mean",
 ]

@@ -31,7 +31,7 @@ def seasonal_mean(data: xr.Dataset, season: str) -> xr.Dataset:
     A season that spans the new year belongs to its January's year.
     """
     season = season.strip().upper()
-    months = _season_months(season)
+    months = season_months(season)
     if "month" in data.coords:
         return _period_means(data, months, f"{season} season").assign_attrs(season=season)
     if data.attrs.get("season") != season:
@@ -40,8 +40,9 @@ def seasonal_mean(data: xr.Dataset, season: str) -> xr.Dataset:
     return data
 
 
-def _season_months(season: str) -> range:
+def season_months(season: str) -> range:
     """Months counted from the January of the season's year, so the December before it is -1."""
+    season = season.strip().upper()
     if season in _MONTH_NAMES:
         return range(_MONTH_NAMES.index(season), _MONTH_NAMES.index(season) + 1)
     first = (_INITIALS * 2).find(season)

@@ -1,0 +1,187 @@
+"""Write an ensemble as CF NetCDF, Zarr or CSV, a slab at a time."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import cftime
+import netCDF4
+import numpy as np
+import pandas as pd
+import xarray as xr
+import zarr
+
+from climsignal.runtime.errors import InputError
+from climsignal.runtime.limits import require_disk
+from climsignal.runtime.progress import track
+
+ENDINGS = (".nc", ".nc4", ".zarr", ".csv")
+MOST_CSV_ROWS = 50_000_000
+
+_SLAB_BYTES = 64 * 2**20
+_CSV_SLAB_BYTES = 2**20
+_CSV_BYTES_A_CELL = 10
+_CSV_KEYS = ("model", "scenario", "member", "year", "month", "region", "lat", "lon", "area")
+_CSV_FIELD_ATTRIBUTES = {"units": "units", "anomaly": "anomaly_base"}
+_CSV_ATTRIBUTES = {"season": "season", "synthetic": "synthetic"}
+_ZARR_CHUNK_BYTES = 8 * 2**20
+_TIME_ENCODING = {"units": "days since 1850-01-01", "dtype": "float64", "_FillValue": None}
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def check_ending(path: str | Path) -> str:
+    """The ending that chooses the format. Call this before long work, so that a typing slip costs nothing."""
+    ending = Path(path).suffix.lower()
+    if ending not in ENDINGS:
+        raise InputError(f"{path} does not name a format. End it in .nc, .zarr or .csv.")
+    return ending
+
+
+def check_room(data: xr.Dataset, path: str | Path) -> None:
+    """Refuse, without computing anything, what is too long for a table or too large for the disk."""
+    needed = data.nbytes
+    if check_ending(path) == ".csv":
+        rows = math.prod(data.sizes[dim] for dim in _row_dims(data))
+        if rows > MOST_CSV_ROWS:
+            raise InputError(
+                f"{path} would have {rows:,} rows, and the limit is {MOST_CSV_ROWS:,}. "
+                "End the name in .nc or .zarr, or take means over time or space."
+            )
+        needed = rows * _CSV_BYTES_A_CELL * (len(_CSV_KEYS) + len(data.data_vars))
+    require_disk(needed, path, "Write fewer variables or runs, or to another disk.")
+
+
+def write_dataset(data: xr.Dataset, path: str | Path) -> None:
+    """Write `data` in the format that the ending names. For whole or nothing, pass a staged path.
+
+    Lazy values are computed a slab at a time, on a Dask cluster if one is in use, and only this
+    process writes. So memory stays flat, and a worker that dies cannot damage the file.
+    """
+    ending = check_ending(path)
+    check_room(data, path)
+    if ending == ".csv":
+        _write_long_table(data, Path(path))
+        return
+    data = _with_cf_metadata(data)
+    lazy = data[[name for name, field in data.data_vars.items() if field.chunks]]
+    lazy = lazy.drop_vars(list(lazy.coords))
+    with (_open_zarr if ending == ".zarr" else _open_netcdf)(data, Path(path)) as arrays:
+        for place in track(_slabs(lazy, _SLAB_BYTES), "Writing"):
+            for name, field in lazy.isel(place).compute().items():
+                arrays[name][tuple(place.get(str(dim), slice(None)) for dim in field.dims)] = field.values
+
+
+@contextmanager
+def _open_netcdf(data: xr.Dataset, path: Path) -> Iterator[Any]:
+    """Write all but the lazy values, and yield the arrays by name."""
+    data.to_netcdf(path, engine="netcdf4", compute=False)
+    with netCDF4.Dataset(path, "a") as file:
+        yield file.variables
+
+
+@contextmanager
+def _open_zarr(data: xr.Dataset, path: Path) -> Iterator[Any]:
+    """Format 2 is the one that stores text in a way that every reader knows."""
+    encoding = {name: {"chunks": _zarr_chunks(field)} for name, field in data.items() if field.ndim}
+    with warnings.catch_warnings(action="ignore", category=xr.SerializationWarning):
+        data.to_zarr(path, mode="w-", zarr_format=2, encoding=encoding, compute=False, safe_chunks=False)
+    yield zarr.open_group(path, mode="r+")
+
+
+def _zarr_chunks(field: xr.DataArray) -> tuple[int, ...]:
+    step_bytes = field.nbytes // (field.sizes.get("simulation", 1) * field.sizes.get("time", 1))
+    most = {"simulation": 1, "time": max(1, _ZARR_CHUNK_BYTES // step_bytes)}
+    return tuple(min(size, most.get(str(dim), size)) for dim, size in field.sizes.items())
+
+
+def _slabs(data: xr.Dataset, most_bytes: int) -> list[dict[str, slice]]:
+    """Pieces of about `most_bytes`: a few whole runs, or whole time chunks of one run."""
+    runs, steps = data.sizes.get("simulation", 1), data.sizes.get("time", 1)
+    run_bytes = max(1, sum(field.nbytes for field in data.values()) // runs)
+    together = max(1, most_bytes // run_bytes)
+    chunks = next(
+        (field.chunksizes["time"] for field in data.values() if "time" in field.chunksizes), (1,) * steps
+    )
+    ends = np.cumsum(chunks)
+    slab = (ends - 1) * run_bytes // (steps * most_bytes)
+    edges = [0, *ends[np.append(np.diff(slab) > 0, True)].tolist()]
+    places = [
+        {"simulation": slice(run, min(runs, run + together)), "time": slice(start, stop)}
+        for run in range(0, runs, together)
+        for start, stop in pairwise(edges)
+    ]
+    return [{dim: span for dim, span in place.items() if dim in data.dims} for place in places]
+
+
+def _with_cf_metadata(data: xr.Dataset) -> xr.Dataset:
+    data = data.drop_encoding().assign_attrs(Conventions="CF-1.11")
+    data = data.assign_coords(
+        {name: coordinate.variable.compute() for name, coordinate in data.coords.items()}
+    )
+    if "year" in data.coords and data["year"].dims == ("time",) and "season" not in data.attrs:
+        data = data.assign_coords(time_bnds=(("time", "bnds"), _time_bounds(data)))
+    for axis in ("time", "lat", "lon"):
+        if f"{axis}_bnds" in data.coords:
+            data[axis].attrs.pop("bounds", None)
+            data[axis].encoding["bounds"] = f"{axis}_bnds"
+    for name, coordinate in data.coords.items():
+        if coordinate.dtype.kind == "f" and name != "area":
+            coordinate.encoding["_FillValue"] = None
+    for name in ("time", "time_bnds"):
+        if name in data.coords and data[name].dtype == object:
+            data[name].encoding.update(_TIME_ENCODING)
+    if "area" in data.coords:
+        data["area"].attrs.update(units="m2", standard_name="cell_area")
+        for field in data.values():
+            if set(data["area"].dims) <= set(field.dims):
+                field.attrs["cell_measures"] = "area: area"
+    return data
+
+
+def _time_bounds(data: xr.Dataset) -> list[list[cftime.datetime]]:
+    monthly = "month" in data.coords
+    starts = data["year"].values.astype(int) * 12 + (data["month"].values - 1 if monthly else 0)
+    edges = np.column_stack([starts, starts + (1 if monthly else 12)])
+    return [[cftime.DatetimeNoLeap(edge // 12, edge % 12 + 1, 1) for edge in pair] for pair in edges]
+
+
+def _write_long_table(data: xr.Dataset, path: Path) -> None:
+    """One row for each run, step and cell that has a value. What attributes would say is in columns."""
+    dims = _row_dims(data)
+    keys = [key for key in _CSV_KEYS if key in data.coords]
+    for number, place in enumerate(track(_slabs(data, _CSV_SLAB_BYTES), "Writing")):
+        slab = data.isel(place).compute()
+        sizes = {dim: slab.sizes[dim] for dim in dims}
+        columns: dict[str, Any] = {}
+        for name in map(str, [*keys, *data.data_vars]):
+            columns[name] = slab[name].variable.set_dims(sizes).values.ravel()
+            if name in data.data_vars:
+                columns |= _as_columns(data[name].attrs, _CSV_FIELD_ATTRIBUTES, f"{name}_")
+        table = pd.DataFrame(columns | _as_columns(data.attrs, _CSV_ATTRIBUTES))
+        write_csv(table.dropna(how="all", subset=list(data.data_vars)), path, append=number > 0)
+
+
+def _row_dims(data: xr.Dataset) -> list[str]:
+    used = dict.fromkeys(str(dim) for field in data.values() for dim in field.dims)
+    return sorted(used, key=lambda dim: (dim != "simulation", dim != "time"))
+
+
+def _as_columns(attributes: dict[str, Any], headings: dict[str, str], prefix: str = "") -> dict[str, Any]:
+    return {prefix + heading: attributes[key] for key, heading in headings.items() if key in attributes}
+
+
+def text_cell(value: Any) -> Any:
+    """`value` for a CSV cell: text that a spreadsheet would run as a formula gets an apostrophe first."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
+
+
+def write_csv(table: pd.DataFrame, path: str | Path, append: bool = False) -> None:
+    """Write the columns of `table`, not its index, as UTF-8. Text stays text in a spreadsheet."""
+    safe = table.rename(columns=text_cell)
+    for column in safe.select_dtypes(exclude=["number", "bool"]):
+        safe[column] = safe[column].map(text_cell)
+    safe.to_csv(path, index=False, mode="a" if append else "w", header=not append, lineterminator="\n")
