@@ -93,6 +93,13 @@ def test_stepping_gives_each_member_its_own_forcing(earth):
             np.testing.assert_allclose(stepped, earth.cells.stack(run[name])[0], rtol=1e-5, atol=1e-3)
 
 
+def test_stepping_without_weather_gives_the_forced_response(earth):
+    forced = earth.simulate(FORCING, "sai-steps", (2025, 2025)).forced
+    inputs = monthly_forcing(FORCING, "sai-steps", list(INPUTS)).sel(time="2025").values[None]
+    for name, fields in earth.step_expected(earth.start(FORCING, "sai-steps", 2025, 3), inputs).items():
+        np.testing.assert_allclose(fields, earth.cells.stack(forced[name]), rtol=1e-6)
+
+
 @given(st.floats(-5, 15), st.floats(0, 1), st.floats(-1, 1), st.floats(-1, 1))
 def test_masks_and_bounds_hold_under_any_forcing(earth, greenhouse, depth, tilt, polar):
     table = constant(5, erf_total_wm2=greenhouse, aod=depth, aod_north_south=tilt, aod_equator_pole=polar)

@@ -103,13 +103,13 @@ class SyntheticEarth:
 
         Inputs are in the order of `inputs`. One row of forcing serves all members, and is faster.
         """
-        forcing, members = np.asarray(forcing, np.float32), len(state.weather.modes)
-        if forcing.shape not in {(rows, 12, len(INPUTS)) for rows in (1, members)}:
-            raise InputError(
-                f"A year of forcing has the shape ({members} or 1, 12, {len(INPUTS)}), with the inputs "
-                f"{', '.join(INPUTS)}; this has the shape {forcing.shape}."
-            )
+        forcing = _checked(state, forcing)
         return state.climate.draw(state.variables, _advance(state, forcing), forcing, state.weather)
+
+    def step_expected(self, state: EarthState, forcing: np.ndarray) -> Fields:
+        """Like `step`, but the forced response alone. It has one row while the members share all forcing."""
+        forcing = _checked(state, forcing)
+        return state.climate.expect(state.variables, _advance(state, forcing), forcing)
 
     def simulate(
         self,
@@ -160,6 +160,16 @@ class SyntheticEarth:
             for name, values in fields.items()
         }
         return xr.Dataset(arrays, self.cells.grid.coords, {"synthetic": "yes"}).assign_coords(axes)
+
+
+def _checked(state: EarthState, forcing: np.ndarray) -> np.ndarray:
+    forcing, members = np.asarray(forcing, np.float32), len(state.weather.modes)
+    if forcing.shape not in {(rows, 12, len(INPUTS)) for rows in (1, members)}:
+        raise InputError(
+            f"A year of forcing has the shape ({members} or 1, 12, {len(INPUTS)}), with the inputs "
+            f"{', '.join(INPUTS)}; this has the shape {forcing.shape}."
+        )
+    return forcing
 
 
 def _advance(state: EarthState, forcing: np.ndarray) -> np.ndarray:
