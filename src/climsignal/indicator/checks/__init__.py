@@ -1,0 +1,1 @@
+"""How far a date can be trusted: intervals, baselines, scores and detection."""

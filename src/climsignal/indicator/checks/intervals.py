@@ -1,0 +1,34 @@
+"""90 % intervals for a date, whose width follows the era.
+
+For each true year, errors on runs that the networks never saw give the band in which 90 % of dates
+fall. A date's interval is the set of years whose band holds it (Neyman's construction), so it
+covers at the same rate in every era.
+"""
+
+import numpy as np
+from scipy.optimize import isotonic_regression
+
+COVERAGE = 0.9
+# A band pools the errors of at least this many years on each side, and of enough years to have this many.
+_LEAST_REACH, _LEAST_ERRORS = 7, 150
+
+
+def date_bands(dates: np.ndarray, years: np.ndarray) -> np.ndarray:
+    """(2, year): the band of dates for each true year, from (run, year) dates. NaN without any."""
+    errors = (dates - years)[np.isfinite(dates).any(1)]
+    if not len(errors):
+        return np.full((2, len(years)), np.nan, np.float32)
+    reach = max(_LEAST_REACH, _LEAST_ERRORS // (2 * len(errors)))
+    tails = [(1 - COVERAGE) / 2, (1 + COVERAGE) / 2]
+    bands = [year + np.nanquantile(errors[:, abs(years - year) <= reach], tails) for year in years]
+    return np.array([isotonic_regression(edge).x for edge in np.transpose(bands)], np.float32)
+
+
+def interval(dates: np.ndarray, bands: np.ndarray, years: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The earliest and latest year for each date. They hold the date, and otherwise stay within `years`."""
+    if np.isnan(bands).any():
+        return np.full_like(dates, np.nan), np.full_like(dates, np.nan)
+    lower, upper = bands
+    earliest = years[np.searchsorted(upper, dates).clip(max=len(years) - 1)]
+    latest = years[(np.searchsorted(lower, dates, side="right") - 1).clip(min=0)]
+    return np.minimum(earliest, dates), np.maximum(latest, dates)

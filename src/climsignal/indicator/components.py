@@ -1,0 +1,17 @@
+"""Leading principal directions of a set of maps."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def leading_span(maps: Tensor, count: int, random: np.random.Generator) -> Tensor:
+    """(feature, count or fewer) columns that span the leading components of (map, feature).
+
+    This is one round of subspace iteration (Halko et al. 2011). The span is exact when `count` is
+    at least the number of maps.
+    """
+    if count >= len(maps):
+        return maps.T
+    mixtures = torch.from_numpy(random.standard_normal((len(maps), count), np.float32)).to(maps.device)
+    return maps.T @ torch.linalg.qr(maps @ (maps.T @ mixtures)).Q

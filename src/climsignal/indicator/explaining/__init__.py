@@ -1,0 +1,1 @@
+"""Which parts of a map decide its date."""

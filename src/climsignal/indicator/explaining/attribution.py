@@ -1,0 +1,112 @@
+"""Layerwise relevance propagation and integrated gradients, for many networks at once.
+
+Every method here gives a cell the sum of a few terms input × (sensitivity · first-layer weight),
+where the sensitivity belongs to a hidden unit. So the work on the grid is one matrix product for all
+networks, whether the result is wanted for each map or for each network.
+"""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from climsignal.indicator.committee import Committee
+from climsignal.indicator.networks import Networks, by_network, in_batches, side_by_side
+
+Method = Literal["lrp", "lrp_all_classes", "lrp_epsilon", "integrated_gradients"]
+METHODS: tuple[Method, ...] = ("lrp", "lrp_all_classes", "lrp_epsilon", "integrated_gradients")
+
+EPSILON = 1e-6
+PATH_STEPS = 32
+
+
+class _Term(NamedTuple):
+    inputs: Tensor  # (map, feature)
+    sensitivity: Tensor  # (network, map, unit)
+    weight: Tensor  # (feature, network, unit)
+
+
+def attribute(committee: Committee, maps: Tensor, method: Method, baseline: Tensor | None = None) -> Tensor:
+    """(map, feature): the mean over the networks.
+
+    `lrp` is α=1, β=0 from the winning class, and `lrp_all_classes` from each class by its probability;
+    both sum to one. `lrp_epsilon` is the signed share of the winning logit. `integrated_gradients` is in
+    years, and sums to the mean date of the classes less that of `baseline`, (feature,).
+    """
+    result = torch.zeros_like(maps)
+    for some, total in zip(in_batches(maps), in_batches(result), strict=True):
+        for fold in committee.folds:
+            for inputs, sensitivity, weight in _terms(fold, committee.centres, some, method, baseline):
+                total.addcmul_(inputs, side_by_side(sensitivity / len(committee)) @ weight.flatten(1).T)
+    return result
+
+
+def mean_for_each_network(
+    committee: Committee, maps: Tensor, method: Method, baseline: Tensor | None = None
+) -> Tensor:
+    """(network, feature): the mean over the maps."""
+    means = []
+    for fold in committee.folds:
+        total = maps.new_zeros(maps.shape[1], len(fold))
+        for inputs, sensitivity, weight in _terms(fold, committee.centres, maps, method, baseline):
+            total += (inputs.T @ side_by_side(sensitivity)).view_as(weight).mul_(weight).sum(2)
+        means.append(total.T / len(maps))
+    return torch.cat(means)
+
+
+def _terms(
+    fold: Networks, centres: Tensor, maps: Tensor, method: Method, baseline: Tensor | None
+) -> Iterator[_Term]:
+    inputs, weight = fold.scaled(maps), fold.first_weight
+    drive = by_network(inputs @ weight.flatten(1), len(fold))
+    if method == "integrated_gradients":
+        assert baseline is not None
+        slope = _mean_slope(fold, centres, fold.drive(baseline[None]), drive)
+        yield _Term((maps - baseline).mul_(fold.gain), slope, weight)
+    elif method == "lrp_epsilon":
+        yield _Term(inputs, _epsilon_rule(fold, drive), weight)
+    else:
+        # The positive part of a product x·w is (|x||w| + x·w) / 2, whatever the signs.
+        sizes, magnitude = inputs.abs(), weight.abs()
+        positive = by_network(sizes @ magnitude.flatten(1), len(fold)).add_(drive)
+        relevance = _positive_rule(fold, drive, method == "lrp_all_classes") * (positive > 0)
+        shares = _ratio(_ratio(relevance, relevance.sum(-1, keepdim=True)), positive)
+        yield _Term(sizes, shares, magnitude)
+        yield _Term(inputs, shares, weight)
+
+
+def _winning(logits: Tensor) -> Tensor:
+    return torch.zeros_like(logits).scatter_(-1, logits.argmax(-1, keepdim=True), 1)
+
+
+def _ratio(top: Tensor, bottom: Tensor) -> Tensor:
+    return torch.where(bottom > 0, top / bottom, 0)
+
+
+def _positive_rule(fold: Networks, drive: Tensor, all_classes: bool) -> Tensor:
+    """The relevance of the first hidden layer's units. Biases take none."""
+    head, active = fold.head, fold.head.activations(drive)
+    relevance = active.logits.softmax(-1) if all_classes else _winning(active.logits)
+    for below, weight in ((active.second, head.output_weight), (active.first, head.second_weight)):
+        weight = weight.clamp(min=0)
+        relevance = below * (_ratio(relevance, below @ weight) @ weight.mT)
+    return relevance
+
+
+def _epsilon_rule(fold: Networks, drive: Tensor) -> Tensor:
+    """Each first hidden unit's relevance over its sum. Biases keep their share, as in Captum."""
+    head, active = fold.head, fold.head.activations(drive)
+    start = _winning(active.logits) * active.logits.abs() / (active.logits.abs() + EPSILON)
+    second = (start @ head.output_weight.mT).mul_(active.second / (active.second + EPSILON))
+    return (second @ head.second_weight.mT).mul_(active.first / (active.first + EPSILON))
+
+
+def _mean_slope(fold: Networks, centres: Tensor, start: Tensor, end: Tensor) -> Tensor:
+    """The gradient of the mean date with respect to the drive, averaged along the line between two."""
+    total, years = torch.zeros_like(end), centres - centres.mean()
+    for step in range(PATH_STEPS):
+        active = fold.head.activations(torch.lerp(start, end, (step + 0.5) / PATH_STEPS))
+        probabilities = active.logits.softmax(-1)
+        total += fold.head.backward(active, probabilities * (years - probabilities @ years[:, None]))[0]
+    return total / PATH_STEPS

@@ -1,0 +1,120 @@
+"""Everything about single maps: probabilities, attributions and backward optimisation (figures 10, 11)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import xarray as xr
+from scipy.signal import detrend
+
+from climsignal.indicator.explaining.attribution import METHODS, attribute
+from climsignal.indicator.explaining.optimisation import optimise
+from climsignal.indicator.inputs.alignment import covers
+from climsignal.indicator.inputs.layout import Maps
+from climsignal.indicator.inputs.selection import BASE_YEARS, USUAL_BASE
+from climsignal.indicator.settings import Years, span_text
+from climsignal.indicator.trained import Trained
+from climsignal.runtime.errors import InputError
+from climsignal.runtime.notices import notify
+
+_LEAST_YEARS_FOR_DEVIATION = 10
+_MAPS = {
+    "anomaly": "The map, less the baseline",
+    "lrp": "Relevance (LRP α1β0) for the winning class; sums to one",
+    "lrp_all_classes": "Relevance (LRP α1β0) summed over the classes; sums to one",
+    "lrp_epsilon": "Signed relevance (LRP-ε) for the winning class's logit",
+    "integrated_gradients": "Years that the cell adds to the date, from the baseline",
+    "change": "Change by backward optimisation",
+    "change_in_deviations": "That change, in detrended standard deviations",
+    "guided_change": "Change by backward optimisation that favours cells unlike the training runs",
+}
+_NUMBERS = {
+    "predicted_year": "Date of the map",
+    "target_year": "Date sought by backward optimisation",
+    "optimised_year": "Date after the change",
+    "converged": "The change reaches the target",
+    "guided_converged": "The guided change reaches the target",
+}
+
+
+def baseline_period(trained: Trained) -> Years:
+    """The years whose mean map in the training runs is the baseline of anomalies and integrated gradients."""
+    first, last = trained.climate.span
+    usual = first <= USUAL_BASE[0] and USUAL_BASE[1] <= last
+    return trained.settings.base or (USUAL_BASE if usual else (first, min(first + BASE_YEARS - 1, last)))
+
+
+def baseline_map(trained: Trained) -> np.ndarray:
+    return trained.climate.during(baseline_period(trained))
+
+
+def explain_years(trained: Trained, maps: Maps, years: Sequence[int], target: float | None) -> xr.Dataset:
+    """On `case`: each of `years` in each run that has it. `target` is the map's own year unless given."""
+    present, cases = maps.present, []
+    for year in dict.fromkeys(years):
+        runs = np.flatnonzero(present[:, maps.years == year].any(1))
+        if not runs.size:
+            held = maps.years[present.any(0)]
+            raise InputError(f"There is no map of {year} to explain. Choose from {held[0]} to {held[-1]}.")
+        cases += [(int(run), year) for run in runs]
+    found = [_explain(trained, maps, present[run], run, year, target) for run, year in cases]
+    layout, period = trained.layout, span_text(baseline_period(trained))
+    variables: dict[str, Any] = {
+        name: layout.unstack(np.stack([each[name] for each in found]), ["case"], long_name=text)
+        for name, text in _MAPS.items()
+    }
+    variables |= {name: ("case", [f[name] for f in found], {"long_name": t}) for name, t in _NUMBERS.items()}
+    variables["probability"] = (("case", "decade"), np.stack([each["probability"] for each in found]))
+    coords = {
+        **layout.cells.grid.coords,
+        "case_simulation": ("case", [maps.names[run] for run, _ in cases]),
+        "case_year": ("case", [year for _, year in cases]),
+        "decade": trained.committee.centres.numpy(),
+    }
+    return xr.Dataset(variables, coords, {"baseline": f"the training runs' mean map of {period}"})
+
+
+def _explain(
+    trained: Trained, maps: Maps, held: np.ndarray, run: int, year: int, target: float | None
+) -> dict[str, Any]:
+    judges, climate = trained.judges(trained.folds_of(maps)[run]), trained.climate
+    values = torch.from_numpy(maps.values[run, maps.years == year])
+    baseline, target = torch.from_numpy(baseline_map(trained)), year if target is None else target
+    probability = judges.each(values).mean(0)[0]
+    noise = torch.where(
+        climate.scale > 0, torch.from_numpy(trained.layout.area_share).sqrt() / climate.scale, 0
+    )
+    typical = (noise.square() + climate.mean.var(0)).sqrt()
+    departure = values[0] - torch.from_numpy(climate.forced(np.array([target]))[0])
+    freedoms = torch.ones_like(noise), torch.where(noise > 0, departure / noise, 0).square()
+    plain, guided = (optimise(judges, values[0], target, typical, freedom) for freedom in freedoms)
+    if not plain.converged:
+        notify(
+            f"Backward optimisation of {maps.names[run]} in {year} did not converge: it reached "
+            f"{plain.date:.0f}, not {target:.0f}. Its change is not a full correction."
+        )
+    changes = [each.change.numpy() for each in (plain, guided)]
+    return {
+        **{method: attribute(judges, values, method, baseline)[0].numpy() for method in METHODS},
+        "anomaly": (values[0] - baseline).numpy(),
+        "change": changes[0],
+        "change_in_deviations": changes[0] / _deviation(trained, maps, held, run),
+        "guided_change": changes[1],
+        "probability": probability.numpy(),
+        "predicted_year": float(judges.decode(probability)),
+        "target_year": target,
+        "optimised_year": plain.date,
+        "converged": plain.converged,
+        "guided_converged": guided.converged,
+    }
+
+
+def _deviation(trained: Trained, maps: Maps, held: np.ndarray, run: int) -> np.ndarray:
+    """The record's detrended standard deviation in the baseline period, or else in its first years."""
+    period = baseline_period(trained)
+    rows = np.flatnonzero(held & maps.during(period) if covers(maps.years[held], period) else held)
+    if len(rows) < _LEAST_YEARS_FOR_DEVIATION:
+        return np.full(maps.values.shape[2], np.nan)
+    deviation = detrend(maps.values[run, rows[:BASE_YEARS]].astype(float), axis=0).std(0, ddof=2)
+    return np.where(deviation > 1e-6 * deviation.max(), deviation, np.nan)

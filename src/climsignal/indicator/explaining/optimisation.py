@@ -1,0 +1,48 @@
+"""Backward optimisation: change a map, a little at a time, until it is given a chosen date."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from climsignal.indicator.committee import Committee
+
+TOLERANCE_YEARS = 0.5
+MOST_STEPS = 400
+# One step moves the date by about this many years, and the map by at most this share of a typical one.
+_STEP_YEARS, _STEP_SHARE = 2.0, 0.02
+# A change as large as this many typical maps no longer says anything about the first one.
+_FARTHEST = 3.0
+
+
+class Optimised(NamedTuple):
+    change: Tensor  # (feature,), in physical units
+    date: float
+    converged: bool
+
+
+def optimise(
+    committee: Committee, start: Tensor, target: float, typical: Tensor, freedom: Tensor
+) -> Optimised:
+    """Descend the squared error of the date from `start`, (feature,), in the networks' scaled inputs.
+
+    `typical` is a departure of ordinary size, which bounds the steps. A feature moves in proportion to
+    its `freedom`; with all ones this is the paper's descent.
+    """
+    gain = torch.stack([fold.gain for fold in committee.folds]).mean(0)
+    reach = torch.where(gain > 0, 1 / gain, 0)
+    size = float((typical * gain).norm())
+    moved = torch.zeros_like(start)
+    for step in range(MOST_STEPS + 1):
+        with torch.enable_grad():
+            date = committee.date((start + moved.requires_grad_() * reach)[None])[0]
+            (gradient,) = torch.autograd.grad(date, moved)
+        moved, error = moved.detach(), target - date.item()
+        direction = gradient * freedom
+        stuck = step == MOST_STEPS or moved.norm() > _FARTHEST * size or not direction.any()
+        if abs(error) < TOLERANCE_YEARS or stuck:
+            break
+        direction = direction / direction.norm()
+        length = min(min(abs(error), _STEP_YEARS) / float(direction @ gradient), _STEP_SHARE * size)
+        moved = moved + direction * (length if error > 0 else -length)
+    return Optimised(moved * reach, date.item(), abs(error) < TOLERANCE_YEARS)

@@ -1,0 +1,1 @@
+"""From an ensemble to the maps that the networks read."""

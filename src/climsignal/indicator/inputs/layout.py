@@ -1,0 +1,197 @@
+"""Variables, seasons and cells as one row of features for each map, and the way back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from climsignal.data.axes import annual_axis
+from climsignal.data.preparing import annual_mean, seasonal_mean
+from climsignal.data.variables import canonical_name
+from climsignal.runtime.errors import InputError
+from climsignal.runtime.limits import require_memory
+from climsignal.sphere.cells import Cells
+from climsignal.sphere.regrid import regrid
+
+_LABELS = ("simulation", "model", "scenario", "member")
+# Fitting and explaining hold about this many copies of the maps.
+_COPIES = 5
+
+
+class Field(NamedTuple):
+    """One variable in one season. The season of an annual mean is empty."""
+
+    variable: str
+    season: str = ""
+    units: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"{self.variable}_{self.season}" if self.season else self.variable
+
+
+@dataclass(frozen=True)
+class Maps:
+    """Yearly maps of some runs, with NaN where a value is missing."""
+
+    values: np.ndarray  # (run, year, feature)
+    years: np.ndarray
+    labels: xr.Dataset  # The coordinates along `simulation`
+    attributes: Sequence[dict[str, Any]]  # Of each field
+
+    @property
+    def names(self) -> list[str]:
+        return list(map(str, self.labels["simulation"].values))
+
+    @property
+    def present(self) -> np.ndarray:
+        """(run, year): whether the map has any value."""
+        return np.array([np.isfinite(run).any(-1) for run in self.values])
+
+    @property
+    def coords(self) -> dict[Any, Any]:
+        return {**self.labels.coords, **annual_axis(self.years)}
+
+    def during(self, span: tuple[int, int]) -> np.ndarray:
+        return (span[0] <= self.years) & (self.years <= span[1])
+
+    def select(self, runs: np.ndarray, span: tuple[int, int]) -> "Maps":
+        years = self.during(span)
+        labels = self.labels.isel(simulation=runs)
+        return replace(self, values=self.values[np.ix_(runs, years)], years=self.years[years], labels=labels)
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The features are the cells where `used`, (field, cell), is true, in C order."""
+
+    cells: Cells
+    fields: tuple[Field, ...]
+    used: np.ndarray
+
+    @classmethod
+    def of(cls, data: xr.Dataset, variables: Sequence[str], seasons: Sequence[str]) -> "Layout":
+        """Every cell of `data`, for each of `variables` in each of `seasons`."""
+        cells = Cells.of(data)
+        held = _map_variables(data, cells)
+        if not variables and len(held) != 1:
+            raise InputError(f"The data hold {', '.join(held) or 'no maps'}. Name the input with --var.")
+        fields = tuple(
+            Field(name, season, str(data[_find(name, held)].attrs.get("units", "")))
+            for name in variables or held
+            for season in seasons or [data.attrs.get("season", "")]
+        )
+        return cls(cells, fields, np.tile(cells.area > 0, (len(fields), 1)))
+
+    def keeping(self, features: np.ndarray) -> "Layout":
+        used = self.used.copy()
+        used[self.used] = features
+        return replace(self, used=used)
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        return self.used.sum(1).tolist()
+
+    @cached_property
+    def parts(self) -> list[slice]:
+        """The features of each field."""
+        return [slice(end - size, end) for size, end in zip(self.sizes, np.cumsum(self.sizes), strict=True)]
+
+    @cached_property
+    def area_share(self) -> np.ndarray:
+        """(feature,). It sums to one, and each field has an equal part."""
+        area = np.where(self.used, self.cells.area, 0)
+        return (area / area.sum(1, keepdims=True) / len(area))[self.used].astype(np.float32)
+
+    def means(self, values: np.ndarray) -> np.ndarray:
+        """Area means: (..., feature) to (..., field)."""
+        weights = self.area_share * len(self.fields)
+        return np.stack([values[..., part] @ weights[part] for part in self.parts], -1)
+
+    def without_means(self, values: np.ndarray) -> np.ndarray:
+        return values - self.means(values).repeat(self.sizes, -1)
+
+    def read(self, data: xr.Dataset, span: tuple[int, int] | None = None) -> Maps:
+        """Average `data` to years or seasons, bring it to these cells, and load the years in `span`."""
+        data = data if "simulation" in data.dims else data.expand_dims("simulation")
+        means = [regrid(_yearly(data, field), self.cells) for field in self.fields]
+        held = np.concatenate([mean["year"].values for mean in means])
+        first, last = span or (held.min(), held.max())
+        years = np.arange(max(first, held.min()), min(last, held.max()) + 1)
+        shape = (data.sizes["simulation"], len(years), sum(self.sizes))
+        require_memory(
+            4.0 * _COPIES * shape[0] * shape[1] * shape[2],
+            f"An indicator on {shape[0] * shape[1]:,} maps of {shape[2]:,} values",
+            "Give fewer runs or years, or coarsen the grid with `climsignal prepare --grid 4`.",
+        )
+        values = np.full(shape, np.nan, np.float32)
+        for mean, used, part in zip(means, self.used, self.parts, strict=True):
+            wanted = mean["maps"].isel(time=np.isin(mean["year"], years)).transpose("simulation", "time", ...)
+            rows = np.searchsorted(years, wanted["year"].values)
+            values[:, rows, part] = self.cells.stack(wanted).compress(used, -1)
+        values[np.isinf(values)] = np.nan
+        return Maps(values, years, _labels(data), [mean["maps"].attrs for mean in means])
+
+    def flatten(self, maps: xr.Dataset) -> np.ndarray:
+        """The (..., feature) values of a dataset like those of `by_name`."""
+        stacked = np.stack([self.cells.stack(maps[field.name]) for field in self.fields], -2)
+        return stacked[..., self.used].astype(np.float32)
+
+    def unstack(self, values: np.ndarray, leading: Sequence[str] = (), **attrs: str) -> xr.DataArray:
+        """(*leading, feature) as (*leading, field, <space>), with NaN in unused cells."""
+        spread = np.full((*values.shape[:-1], *self.used.shape), np.nan, np.float32)
+        spread[..., self.used] = values
+        return self.cells.unstack(spread, (*leading, "field"), attrs).assign_coords(
+            field=[field.name for field in self.fields],
+            field_units=("field", [field.units for field in self.fields]),
+        )
+
+    def by_name(self, values: np.ndarray, leading: Sequence[str] = (), **attrs: str) -> xr.Dataset:
+        """(*leading, feature) as a dataset with one variable for each field."""
+        stacked = self.unstack(values, leading).drop_vars("field_units")
+        fields = {
+            field.name: stacked.sel(field=field.name, drop=True).assign_attrs({"units": field.units, **attrs})
+            for field in self.fields
+        }
+        return xr.Dataset(fields, self.cells.grid.coords)
+
+
+def _map_variables(data: xr.Dataset, cells: Cells) -> dict[str, str]:
+    """The variables that are maps through time, by canonical name."""
+    names = [str(name) for name, field in data.data_vars.items() if {"time", *cells.dims} <= set(field.dims)]
+    return {canonical_name(name): name for name in names}
+
+
+def _find(variable: str, held: dict[str, str]) -> str:
+    if variable not in held:
+        raise InputError(
+            f"The data have no maps of {variable}; they hold {', '.join(held) or 'none'}. "
+            "Check --var, or give the files that hold it."
+        )
+    return held[variable]
+
+
+def _yearly(data: xr.Dataset, field: Field) -> xr.Dataset:
+    """The field's means, as the variable `maps`. A variable with the field's own name is taken as done."""
+    done = bool(field.season) and field.name in data and "month" not in data.coords
+    name = field.name if done else _find(field.variable, _map_variables(data, Cells.of(data)))
+    units = data[name].attrs.get("units")
+    if units and field.units and units != field.units:
+        raise InputError(f"{name} is in {units}, and the training runs are in {field.units}. Convert it.")
+    one = data.drop_vars(set(data.data_vars) - {name}).rename({name: "maps"})
+    if done:
+        return one
+    return seasonal_mean(one, field.season) if field.season else annual_mean(one)
+
+
+def _labels(data: xr.Dataset) -> xr.Dataset:
+    count = data.sizes["simulation"]
+    text = {
+        key: np.broadcast_to(data[key].values if key in data.coords else "", count).astype(str)
+        for key in _LABELS
+    }
+    text["simulation"] = np.array([name or f"run {n + 1}" for n, name in enumerate(text["simulation"])])
+    return xr.Dataset(coords={key: ("simulation", values) for key, values in text.items()})

@@ -1,0 +1,187 @@
+"""Choose the scenario, years, base period, runs and cells to train on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import xarray as xr
+
+from climsignal.indicator.inputs.layout import Layout, Maps
+from climsignal.indicator.settings import IndicatorSettings, Years, span_text
+from climsignal.runtime.errors import InputError
+from climsignal.runtime.notices import notify
+
+USUAL_BASE, BASE_YEARS = (1961, 1990), 30
+LEAST_YEARS = 20
+# A run may lack this share of its years, as when a month was lost between two files.
+_MISSING_YEARS = 0.03
+# A cell that observations lack in more than this share of their years has a lasting gap.
+LASTING_GAP = 0.15
+
+
+@dataclass(frozen=True)
+class Selection:
+    """`maps` has no gaps, and spans both `settings.years` and the base period.
+
+    `settings` has every choice filled in. `present`, (run, year), is false for a map that the run
+    lacks, which is then a copy of its nearest.
+    """
+
+    settings: IndicatorSettings
+    layout: Layout
+    maps: Maps
+    present: np.ndarray
+    observations: list[Maps]
+
+
+def select(runs: xr.Dataset, settings: IndicatorSettings, observations: Sequence[xr.Dataset]) -> Selection:
+    runs, scenario = _one_scenario(runs, settings.scenario)
+    layout = Layout.of(runs, settings.variables, settings.seasons)
+    observed = [read_named(layout, data) for data in observations]
+    maps = layout.read(runs, settings.years and _hull(settings.years, settings.base or USUAL_BASE))
+    present = np.all([np.isfinite(maps.values[..., part]).any(-1) for part in layout.parts], 0)
+    if not present.any():
+        asked = f" within {span_text(settings.years)}" if settings.years else ""
+        raise InputError(f"No run has a whole year of every input{asked}. Check --years and --var.")
+    years = _years(maps, present, settings.years)
+    base = settings.base
+    if not base and (settings.recipe == "default" or any("anomaly" in held for held in maps.attributes)):
+        usual = _covering(maps, present, _hull(years, USUAL_BASE))[_covering(maps, present, years)].all()
+        base = USUAL_BASE if usual else (years[0], min(years[0] + BASE_YEARS - 1, years[1]))
+    span = _hull(years, base or years)
+    kept = _runs_that_cover(maps, present, span, f" with the base period {span_text(base)}" if base else "")
+    maps, present = maps.select(kept, span), present[np.ix_(kept, maps.during(span))]
+    _fill_missing_years(maps, present)
+    features = _common_features(layout, maps, observed)
+    chosen = {
+        "variables": tuple(dict.fromkeys(field.variable for field in layout.fields)),
+        "years": years,
+        "base": base,
+        "scenario": scenario,
+        "remove_global_mean": settings.remove_global_mean
+        or any("global_mean_removed" in held for held in maps.attributes),
+    }
+    if not features.all():
+        maps, *observed = (replace(m, values=m.values.compress(features, -1)) for m in (maps, *observed))
+    return Selection(settings.model_copy(update=chosen), layout.keeping(features), maps, present, observed)
+
+
+def read_named(layout: Layout, data: xr.Dataset) -> Maps:
+    """`layout.read`, with errors that name the dataset's `file` attribute."""
+    try:
+        return layout.read(data)
+    except InputError as problem:
+        raise InputError(f"{data.attrs['file']}: {problem}" if "file" in data.attrs else problem) from None
+
+
+def _one_scenario(runs: xr.Dataset, wanted: str | None) -> tuple[xr.Dataset, str]:
+    if "scenario" not in runs.coords or "simulation" not in runs.dims:
+        return runs, wanted or ""
+    scenarios = runs["scenario"].values.astype(str)
+    held = sorted(set(scenarios.tolist()))
+    if held == [""]:
+        return runs, wanted or ""
+    listed = ", ".join(name or "(unnamed)" for name in held)
+    if wanted is None:
+        candidates = [name for name in held if name != "historical"] or held
+        if len(candidates) > 1:
+            raise InputError(
+                f"The runs follow several scenarios ({listed}), and a year means something only within "
+                "one. Choose it with --scenario."
+            )
+        if len(held) > 1:
+            notify(f"Left out the historical runs that do not go on into {candidates[0]}.")
+    else:
+        candidates = [name for name in held if _plain(name) == _plain(wanted)]
+        if not candidates:
+            raise InputError(f"No run follows the scenario {wanted}. The runs follow {listed}.")
+    return runs.isel(simulation=np.isin(scenarios, candidates)), candidates[0]
+
+
+def _plain(scenario: str) -> str:
+    """`RCP8.5` is `rcp85`."""
+    return "".join(filter(str.isalnum, scenario.lower()))
+
+
+def _hull(one: Years, other: Years) -> Years:
+    return min(one[0], other[0]), max(one[1], other[1])
+
+
+def _covering(maps: Maps, present: np.ndarray, span: Years) -> np.ndarray:
+    length = span[1] - span[0] + 1
+    return length - present[:, maps.during(span)].sum(1) <= _MISSING_YEARS * length
+
+
+def _years(maps: Maps, present: np.ndarray, asked: Years | None) -> Years:
+    """The span asked for, as far as any run reaches. Else a long span that many runs cover."""
+    ends = np.array([maps.years[held][[0, -1]] for held in present if held.any()]).tolist()
+    firsts, lasts = zip(*ends, strict=True)
+    if asked:
+        years = max(asked[0], min(firsts)), min(asked[1], max(lasts))
+        if years != asked:
+            notify(f"The runs reach only {span_text(years)} of the years asked for, {span_text(asked)}.")
+    else:
+
+        def worth(span: Years) -> tuple[bool, int]:
+            runs, length = sum(a <= span[0] and span[1] <= b for a, b in ends), span[1] - span[0] + 1
+            return runs > 1 and length >= LEAST_YEARS, runs * max(length, 0) ** 2
+
+        years = max(((first, last) for first in set(firsts) for last in set(lasts)), key=worth)
+    if years[1] - years[0] + 1 < LEAST_YEARS:
+        raise InputError(
+            f"An indicator needs at least {LEAST_YEARS} years to learn from, and the runs give "
+            f"{max(years[1] - years[0] + 1, 0)}. Give longer runs, or wider --years."
+        )
+    return years
+
+
+def _runs_that_cover(maps: Maps, present: np.ndarray, span: Years, purpose: str) -> np.ndarray:
+    covers = _covering(maps, present, span) & (maps.years[0] <= span[0]) & (span[1] <= maps.years[-1])
+    if not covers.any():
+        raise InputError(f"No run covers {span_text(span)}{purpose}. Choose other --years or another --base.")
+    for name, held, kept in zip(maps.names, present, covers, strict=True):
+        years, lacking = maps.years[held], maps.years[~held & maps.during(span)]
+        if not kept:
+            reason = "it lacks an input in those years"
+            if years.size:
+                reason = f"it starts in {years[0]}" if years[0] > span[0] else f"it ends in {years[-1]}"
+            if years.size and years[0] <= span[0] and years[-1] >= span[1]:
+                reason = f"it lacks {len(lacking)} of those years"
+            notify(f"Left out {name}, which does not cover {span_text(span)}: {reason}.")
+        elif lacking.size:
+            notify(
+                f"{name} lacks {', '.join(map(str, lacking))}. Its nearest year stands in during training, "
+                "and is not scored."
+            )
+    return np.flatnonzero(covers)
+
+
+def _fill_missing_years(maps: Maps, present: np.ndarray) -> None:
+    for run, year in np.argwhere(~present):
+        held = np.flatnonzero(present[run])
+        maps.values[run, year] = maps.values[run, held[np.abs(held - year).argmin()]]
+
+
+def _common_features(layout: Layout, maps: Maps, observed: Sequence[Maps]) -> np.ndarray:
+    """The features that every run always has, and every set of observations nearly always."""
+    features = np.all([np.isfinite(run).all(0) for run in maps.values], 0)
+    patchy = ~features & np.isfinite(maps.values[:, 0]).any(0)
+    if patchy.any():
+        notify(f"{layout.area_share[patchy].sum():.1%} of the area is left out, as some maps lack it.")
+    for record in observed:
+        held = record.values[record.present]
+        if not len(held):
+            raise InputError(f"{', '.join(record.names)} has no whole year on the training runs' cells.")
+        gaps = features & (np.isnan(held).mean(0) > LASTING_GAP)
+        if gaps.any():
+            notify(
+                f"{', '.join(record.names)} has lasting gaps over {layout.area_share[gaps].sum():.1%} of the "
+                "area. Training and the global mean leave out those cells."
+            )
+        features &= ~gaps
+    for field, part in zip(layout.fields, layout.parts, strict=True):
+        if not features[part].any():
+            raise InputError(
+                f"No cell has {field.name} in every run and in the observations. Give data that overlap."
+            )
+    return features

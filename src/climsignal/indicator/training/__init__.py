@@ -1,0 +1,1 @@
+"""Train every network of every fold in one batched computation."""
