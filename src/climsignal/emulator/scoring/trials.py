@@ -1,0 +1,196 @@
+"""Which runs and years are scored, and how they are read side by side."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from climsignal.emulator.aerosol import STRATOSPHERIC
+from climsignal.emulator.emulator import Emulator
+from climsignal.emulator.layout import Layout
+from climsignal.emulator.runs import Run, RunSet
+from climsignal.emulator.schedule import Schedule
+from climsignal.runtime.errors import InputError
+from climsignal.runtime.notices import notify
+
+# With fewer years in common than this, members say less about variability than each run does alone.
+_LEAST_SHARED_YEARS = 10
+
+
+@dataclass(frozen=True)
+class RealYear:
+    """The runs that cover a year. `fields` is (run, 12, variable, cell), and zero where masked."""
+
+    year: int
+    runs: Sequence[Run]
+    fields: np.ndarray
+
+    @property
+    def labels(self) -> list[str]:
+        return [run.label for run in self.runs]
+
+    def known_before(self, index: int) -> slice:
+        """The months of one run that follow a known month: all but its first January."""
+        return slice(int(self.year == self.runs[index].first_year), 12)
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """The real members of one scenario."""
+
+    scenario: str
+    data: RunSet
+
+    @property
+    def layout(self) -> Layout:
+        return self.data.layout
+
+    @cached_property
+    def labels(self) -> list[str]:
+        return list(dict.fromkeys(run.label for run in self.data.runs))
+
+    @cached_property
+    def counts(self) -> dict[int, int]:
+        """How many members cover each year, in order of the years."""
+        years, counts = np.unique(np.concatenate([run.years for run in self.data.runs]), return_counts=True)
+        return dict(zip(years.tolist(), counts.tolist(), strict=True))
+
+    @property
+    def years(self) -> list[int]:
+        return list(self.counts)
+
+    @cached_property
+    def by_members(self) -> bool:
+        """Whether variability can be told from forced change by comparing members."""
+        return sum(count > 1 for count in self.counts.values()) >= min(_LEAST_SHARED_YEARS, len(self.counts))
+
+    def stream(self) -> Iterator[RealYear]:
+        for span in consecutive(self.years):
+            for first, last in self.data.reader.spans(*span, side_by_side=len(self.labels)):
+                blocks = {
+                    run: self.read(run, max(first, run.first_year), min(last, run.last_year))
+                    for run in self.data.runs
+                    if run.first_year <= last and run.last_year >= first
+                }
+                for year in range(first, last + 1):
+                    runs = [run for run in blocks if year in run.years]
+                    fields = np.stack([blocks[run][year - max(first, run.first_year)] for run in runs])
+                    yield RealYear(year, runs, fields)
+
+    def read(self, run: Run, first_year: int, last_year: int) -> np.ndarray:
+        """(year, 12, variable, cell), zero where masked."""
+        fields = self.data.read(run, first_year, last_year)
+        np.copyto(fields, 0, where=~self.layout.valid)
+        return fields.reshape(-1, 12, *fields.shape[1:])
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        """A variant for each of `labels`, or one if they share their forcing.
+
+        Past a member's end, its variant follows a member that goes on.
+        """
+        runs = self.data.runs
+        lead = min((run.schedule for run in runs), key=lambda schedule: schedule.first_year)
+        if not lead.columns:
+            return lead
+
+        def inputs(label: str, year: int) -> np.ndarray:
+            ranked = sorted(runs, key=lambda run: (year > run.last_year, run.label != label))
+            reaching = (r.schedule for r in ranked if r.schedule.first_year <= year <= r.schedule.last_year)
+            return next(reaching).between(year, year)[0]
+
+        years = range(lead.first_year, self.years[-1] + 1)
+        variants = np.stack([np.concatenate([inputs(label, y) for y in years]) for label in self.labels])
+        return replace(lead, inputs=variants[:1] if (variants == variants[0]).all() else variants)
+
+
+def consecutive(years: Sequence[int]) -> list[tuple[int, int]]:
+    """Ascending years as (first, last) spans."""
+    pieces = np.split(np.asarray(years, dtype=int), np.flatnonzero(np.diff(years) > 1) + 1)
+    return [(int(piece[0]), int(piece[-1])) for piece in pieces if len(piece)]
+
+
+def spans_in_words(years: Sequence[int]) -> str:
+    return ", ".join(str(a) if a == b else f"{a}–{b}" for a, b in consecutive(years))
+
+
+def plan_trials(
+    emulator: Emulator, runs: xr.Dataset, forcing: pd.DataFrame | None, scenario_map: Mapping[str, str] | None
+) -> tuple[list[Trial], bool]:
+    """A trial for each scenario, and whether their years are held out.
+
+    Years that were trained on are left out, unless there are no others.
+    """
+    _check_comparable(emulator, runs)
+    data = emulator.align(runs, forcing, scenario_map)
+    for name, valid in zip(data.layout.variables, data.layout.valid, strict=True):
+        if not valid.any():
+            raise InputError(f"The runs and the emulator have no cell of {name} in common. Check the files.")
+    given = _without_copies(data.runs)
+    seen = {run: emulator.seen_years(run) for run in given}
+    unseen = [
+        run.part(*span) for run in given for span in consecutive(sorted(set(run.years) - set(seen[run])))
+    ]
+    if unseen:
+        for run in filter(seen.get, given):
+            years = spans_in_words(seen[run])
+            notify(f"{run.label} is left out for {years}: the emulator was trained on those years.")
+    else:
+        notify(
+            "The emulator was trained on every year of these runs, so the scores are not held-out and "
+            "flatter it. Evaluate it on other members or scenarios."
+        )
+    scenarios: dict[str, list[Run]] = {}
+    for run in unseen or given:
+        scenarios.setdefault(run.scenario or run.schedule.scenario or "unnamed", []).append(run)
+    for first, *_ in scenarios.values():
+        emulator.schedule(forcing, first.schedule.scenario, first.first_year)  # Refuses unlearned aerosol.
+    return [Trial(name, replace(data, runs=members)) for name, members in scenarios.items()], bool(unseen)
+
+
+def _check_comparable(emulator: Emulator, runs: xr.Dataset) -> None:
+    models = sorted(set(runs["model"].values.tolist()) - {""})
+    if len(models) > 1:
+        raise InputError(
+            f"The runs come from {', '.join(models)}, which are not members of one ensemble. "
+            "Evaluate on one climate model at a time."
+        )
+    learned = emulator.fitted.record.climate_model
+    if models and learned and models != [learned]:
+        notify(f"The emulator learned {learned}, but these runs come from {models[0]}.")
+    # An emulator of differences takes absolute runs, and subtracts the controls itself.
+    keys = ("units",) if emulator.settings.difference else ("units", "anomaly")
+    for name, attributes in emulator.layout.attributes.items():
+        for key in keys if name in runs else ():
+            if (given := runs[name].attrs.get(key)) != attributes.get(key):
+                raise InputError(
+                    f"{name} has `{key}` {given or 'unset'} in the runs, but {attributes.get(key, 'unset')} in "
+                    "the emulator. Prepare these runs as the training runs were prepared."
+                )
+    if STRATOSPHERIC in runs and not emulator.settings.aerosol and emulator.settings.responds_to_forcing:
+        notify(
+            f"{STRATOSPHERIC} in the runs is not used: this emulator takes its inputs from the table alone."
+        )
+
+
+def _without_copies(runs: Sequence[Run]) -> list[Run]:
+    """A run given twice would pass for two members with no weather between them."""
+    kept: list[Run] = []
+    for run in sorted(runs, key=lambda run: -len(run.years)):
+        repeated = {year for other in kept if other.scenario == run.scenario for year in _shared(run, other)}
+        if repeated:
+            notify(f"{run.label} is left out for {spans_in_words(sorted(repeated))}: it repeats another run.")
+        kept += [run.part(*span) for span in consecutive(sorted(set(run.years) - repeated))]
+    return kept
+
+
+def _shared(run: Run, other: Run) -> list[int]:
+    return [
+        year
+        for year in run.years
+        if year in other.years
+        and np.allclose(run.part(year, year).area_means, other.part(year, year).area_means, 1e-6, 0)
+    ]
