@@ -8,7 +8,7 @@ _SPARE_CLASSES = 2
 
 
 def class_centres(first_year: int, last_year: int) -> Tensor:
-    """The middle of each decade trained on, with two spare decades on each side: 1905 to 2115 for 1920–2099."""
+    """The middle of each decade trained on, and of two spare ones on each side: 1905 to 2115 for 1920–2099."""
     decades = torch.arange(
         first_year // CLASS_WIDTH_YEARS - _SPARE_CLASSES, last_year // CLASS_WIDTH_YEARS + _SPARE_CLASSES + 1
     )
@@ -23,13 +23,6 @@ def encode_years(years: Tensor, centres: Tensor) -> Tensor:
     return (1 - (years[..., None] - centres).abs() / CLASS_WIDTH_YEARS).clamp(min=0)
 
 
-def mean_year(probabilities: Tensor, centres: Tensor) -> Tensor:
+def decode_years(probabilities: Tensor, centres: Tensor) -> Tensor:
     """The paper's decoding of (..., class) probabilities, which undoes `encode_years`."""
     return centres[0] + probabilities @ (centres - centres[0])
-
-
-def median_year(probabilities: Tensor, centres: Tensor) -> Tensor:
-    """The year with half the probability on each side, each class being spread evenly over its decade."""
-    below = probabilities.cumsum(-1) - probabilities
-    passed = ((0.5 - below) / probabilities.clamp(min=1e-12)).clamp(0, 1)
-    return centres[0] + (passed.sum(-1) - 0.5) * CLASS_WIDTH_YEARS

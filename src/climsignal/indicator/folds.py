@@ -54,7 +54,7 @@ class Split:
 
     @property
     def pools(self) -> list[np.ndarray]:
-        """For each fold, the numbers of the runs outside it: all that its networks and calibration may see."""
+        """For each fold, the runs outside it: all that its networks and calibration may see."""
         return [np.flatnonzero(self.fold_of_run != fold) for fold in range(len(self.learns_from))]
 
     @property

@@ -1,6 +1,6 @@
 """Date a map by the forced change that it shows, and explain the date."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 

@@ -107,7 +107,7 @@ class Trained:
             settings,
             Layout(cells, fields, cells.stack(saved.fields["used"]).astype(bool)),
             Climate(**part("climate")),
-            Committee(folds, class_centres(*settings.years), settings.recipe),
+            Committee(folds, class_centres(*settings.years)),
             bands,
             [(fold, saved.weights[f"noise.{n}"]) for n, fold in enumerate(saved.settings["noise_folds"])],
             saved.settings["grouping"],
@@ -138,7 +138,7 @@ def learn(selection: Selection, device: torch.device, synthetic: bool) -> tuple[
     folds = train(training, split, settings, device)
     seconds = time.perf_counter() - started
 
-    committee = Committee(tuple(folds), class_centres(*settings.years), settings.recipe)
+    committee = Committee(tuple(folds), class_centres(*settings.years))
     normal = torch.from_numpy(normals.mean(0))
     groups = dict.fromkeys(group_names(maps.labels, split.grouping), NEVER_HELD_OUT)
     present = selection.present[:, rows]

@@ -30,9 +30,11 @@ _RATE, _WARM_UP_STEPS, _WEIGHT_DECAY, _MOMENTA = 0.01, 30, 0.01, (0.9, 0.999)
 # Patterns kept, and the most maps that are used to find them.
 _COMPONENTS, _COMPONENT_MAPS = 96, 1024
 # The length of a typical input, and the noise added to each component as a share of a departure's length.
-_INPUT_LENGTH, _NOISE = 8.0, 0.08
+_INPUT_LENGTH, _NOISE = 8.0, 0.06
 _NOISE_MAPS = 4096
-_NEARBY_YEARS = 10
+_NEARBY_YEARS = 25
+# A model that was not trained on strays farther from the training runs' mean than they do.
+_WIDENING = 1.2
 
 
 @dataclass(frozen=True)
@@ -162,11 +164,12 @@ class _Mixer:
         picks = (random.random((2, networks, BATCH)) * self._counts).astype(int)
         one, other = (np.take_along_axis(self._run_starts, pick, 1) for pick in picks)
         angle = random.uniform(0, np.pi / 2, BATCH)
+        own, borrowed = _WIDENING * np.cos(angle), _WIDENING * np.sin(angle)
         terms = [
-            (one + year, np.cos(angle)),
-            (other + nearby, np.sin(angle)),
-            (self._mean_starts + year, 1 - np.cos(angle)),
-            (self._mean_starts + nearby, -np.sin(angle)),
+            (one + year, own),
+            (other + nearby, borrowed),
+            (self._mean_starts + year, 1 - own),
+            (self._mean_starts + nearby, -borrowed),
             (len(self._table) - 1 - random.integers(_NOISE_MAPS, size=BATCH), self._noise_size[:, year]),
         ]
         rows = np.empty((networks, BATCH, len(terms)), np.int64)
