@@ -15,6 +15,11 @@ Device = Annotated[Literal["auto", "cpu", "cuda"], typer.Option(help="auto uses 
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Spread the work over a Dask cluster.")
 ]
+Forcing = Annotated[Path | None, typer.Option(metavar="CSV", help="Each scenario's inputs, year by year.")]
+ScenarioMap = Annotated[
+    list[str] | None,
+    typer.Option(metavar="RUNS=TABLE,...", help="The table's names for the runs' scenarios: control=rcp85."),
+]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier result.")]
 
 
@@ -29,6 +34,18 @@ def parse_years(text: str, option: str) -> tuple[int, int]:
 def parse_names(values: list[str] | None) -> list[str]:
     """Names from an option that may be repeated, comma-separated or both."""
     return [name.strip() for value in values or [] for name in value.split(",") if name.strip()]
+
+
+def parse_scenario_map(values: list[str] | None) -> dict[str, str]:
+    """`control=rcp85,feedback=rcp85` as a dictionary."""
+    names: dict[str, str] = {}
+    for pair in parse_names(values):
+        given, _, name = (part.strip() for part in pair.partition("="))
+        if not given or not name or names.setdefault(given, name) != name:
+            raise InputError(
+                f"--scenario-map cannot use {pair}. Name each scenario once, as in control=rcp85."
+            )
+    return names
 
 
 def print_finding(finding: str, folder: Path) -> None:
