@@ -5,7 +5,7 @@ from typing import Literal
 
 Quantity = Literal["temperature", "precipitation", "fraction", "length", "number"]
 
-_UNITS: dict[Quantity, str] = {
+UNITS: dict[Quantity, str] = {
     "temperature": "K",
     "precipitation": "mm/day",
     "fraction": "1",
@@ -26,14 +26,14 @@ class Variable:
 
     @property
     def units(self) -> str:
-        return _UNITS[self.quantity]
+        return UNITS[self.quantity]
 
 
 VARIABLES: dict[str, Variable] = {
     "tas": Variable(
         "Near-surface air temperature",
         "temperature",
-        aliases=("TREFHT", "t2m", "2t", "T_2M", "temp2", "tmp2m", "tas_mean", "tempanomaly"),
+        aliases=("TREFHT", "t2m", "2t", "T_2M", "temp2", "tmp2m", "tas_mean", "tempanomaly", "tem"),
     ),
     "TSA": Variable("Air temperature at 2 m over land", "temperature"),
     "TS": Variable("Surface (skin) temperature", "temperature", aliases=("skt",)),

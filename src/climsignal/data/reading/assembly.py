@@ -1,0 +1,224 @@
+"""Joined runs as one lazy ensemble."""
+
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import dask.array
+import numpy as np
+import xarray as xr
+
+from climsignal.data.axes import annual_axis, monthly_axis, simulation_axis
+from climsignal.data.preparing import annual_mean
+from climsignal.data.reading.identity import Run
+from climsignal.data.reading.joining import Runs
+from climsignal.data.reading.pieces import Piece
+from climsignal.data.reading.series import Block, Series
+from climsignal.data.variables import VARIABLES
+from climsignal.runtime.errors import InputError
+from climsignal.runtime.notices import notify
+from climsignal.sphere.cells import EARTH_RADIUS_M, Cells
+from climsignal.sphere.overlap import has_named_regions, is_rectilinear
+from climsignal.sphere.regrid import regrid
+
+Step = Callable[[xr.Dataset], xr.Dataset]
+
+# Large enough that opening a file costs little beside reading it, and small enough to stream.
+_CHUNK_BYTES = 16 * 2**20
+_RUNS_NAMED = 5
+_MUST_AGREE = ("units", "anomaly", "global_mean_removed")
+
+
+def assemble(runs: Runs, static: Sequence[Piece], each: Step | None = None) -> xr.Dataset:
+    """`each` is applied to the runs on each native grid, before the grids are brought together."""
+    every = [piece for variables in runs.values() for series in variables.values() for piece in series.pieces]
+    attributes = _variable_attributes(runs)
+    _check_seasons(every)
+    groups: dict[tuple[Cells, bool], Runs] = defaultdict(lambda: defaultdict(dict))
+    for run, variables in runs.items():
+        for name, series in variables.items():
+            groups[series.cells, series.annual][run][name] = series
+    labels = _labels(runs)
+    parts = [_ensemble(group, labels, attributes, static) for group in groups.values()]
+    if each is not None:
+        parts = [each(part) for part in parts]
+    examples = [next(iter(next(iter(group.values())).values())).pieces[0] for group in groups.values()]
+    ensemble = (
+        parts[0]
+        if len(parts) == 1
+        else _combined(_made_alike(parts, examples), list(groups.values()), labels)
+    )
+    return ensemble.assign_attrs({"synthetic": "yes"} if any(piece.synthetic for piece in every) else {})
+
+
+def static_fields(pieces: Sequence[Piece], cells: Cells) -> dict[str, xr.Variable]:
+    """Relief and land fraction on `cells`, each from the first file that has it there."""
+    first = {piece.variable: piece for piece in reversed(pieces) if piece.cells is cells}
+    return {
+        name: xr.Variable(
+            cells.dims, piece.read(np.zeros(1, int)).reshape(cells.shape), dict(piece.attributes)
+        )
+        for name, piece in sorted(first.items())
+    }
+
+
+def _variable_attributes(runs: Runs) -> dict[str, dict[str, str]]:
+    first: dict[str, Piece] = {}
+    for variables in runs.values():
+        for name, series in variables.items():
+            for piece in series.pieces:
+                model = first.setdefault(name, piece)
+                for key in _MUST_AGREE:
+                    one, other = (item.attributes.get(key, "") for item in (model, piece))
+                    if one.replace(" ", "") != other.replace(" ", ""):
+                        raise InputError(
+                            f"{name} differs in its `{key}` between {model.path} ({one or 'none'}) and {piece.path} "
+                            f"({other or 'none'}), so the two cannot be one ensemble. Read them separately."
+                        )
+    for name in first:
+        if lacking := [str(run) for run, variables in runs.items() if name not in variables]:
+            more = f" and {len(lacking) - _RUNS_NAMED} more" if len(lacking) > _RUNS_NAMED else ""
+            notify(f"No file holds {name} for {', '.join(lacking[:_RUNS_NAMED])}{more}. It is missing there.")
+    described = {name: {"long_name": VARIABLES[name].long_name} for name in first if name in VARIABLES}
+    return {name: {**piece.attributes, **described.get(name, {})} for name, piece in first.items()}
+
+
+def _check_seasons(pieces: Sequence[Piece]) -> None:
+    examples = {piece.timing.season: piece for piece in pieces}
+    if len(examples) > 1:
+        held = " and ".join(f"{piece.path} ({season or 'all year'})" for season, piece in examples.items())
+        raise InputError(f"{held} cover different parts of the year. Read them separately.")
+
+
+def _labels(runs: Runs) -> dict[Run, str]:
+    """The files' own names for their simulations, if every run has a distinct one."""
+    own = {run: next(iter(variables.values())).pieces[-1].label for run, variables in runs.items()}
+    if len(set(own.values()) - {""}) == len(runs) and not all(label.isdecimal() for label in own.values()):
+        return own
+    return {
+        run: "_".join(filter(None, run)) or next(iter(runs[run].values())).pieces[0].name_hint or "run"
+        for run in runs
+    }
+
+
+def _ensemble(
+    runs: Runs,
+    labels: Mapping[Run, str],
+    attributes: Mapping[str, Mapping[str, str]],
+    static: Sequence[Piece],
+) -> xr.Dataset:
+    every = [series for variables in runs.values() for series in variables.values()]
+    cells, annual, timing = every[0].cells, every[0].annual, every[0].pieces[0].timing
+    first, stop = min(int(item.steps[0]) for item in every), max(int(item.steps[-1]) for item in every) + 1
+    edges = _chunk_edges(first, stop, len(cells), 1 if annual else 12)
+    calendars = {
+        run: next(iter(variables.values())).pieces[-1].timing.calendar for run, variables in runs.items()
+    }
+    coordinates = {
+        **_run_axis({run: labels[run] for run in runs}, calendars),
+        **(annual_axis if annual else monthly_axis)(np.arange(first, stop)),
+        **cells.grid.copy(deep=True).variables,
+    }
+    dims = ("simulation", "time", *cells.dims)
+    fields = {
+        name: xr.Variable(
+            dims, _lazy(name, [variables.get(name) for variables in runs.values()], edges, cells), dict(own)
+        )
+        for name, own in attributes.items()
+        if any(name in variables for variables in runs.values())
+    }
+    return xr.Dataset(
+        fields | static_fields(static, cells), coordinates, {"season": timing.season} if timing.season else {}
+    )
+
+
+def _chunk_edges(first: int, stop: int, cell_count: int, steps_a_year: int) -> list[int]:
+    """Chunks hold whole calendar years, unless a year is far too large."""
+    fitting = max(1, _CHUNK_BYTES // (4 * cell_count))
+    size = max(1, fitting // steps_a_year) * steps_a_year if 4 * fitting >= steps_a_year else fitting
+    return [first, *(edge for edge in range(first - first % steps_a_year, stop, size) if edge > first), stop]
+
+
+def _lazy(name: str, runs: Sequence[Series | None], edges: Sequence[int], cells: Cells) -> dask.array.Array:
+    """One task for each run and chunk, which knows only its own files."""
+    key = f"read-{name}-{uuid.uuid4().hex}"
+    tasks = {
+        (key, row, column, *[0] * len(cells.shape)): (
+            Block(((),), first, stop, cells.shape) if series is None else series.block(first, stop),
+        )
+        for row, series in enumerate(runs)
+        for column, (first, stop) in enumerate(pairwise(edges))
+    }
+    chunks = ((1,) * len(runs), tuple(np.diff(edges).tolist()), *((size,) for size in cells.shape))
+    return dask.array.Array(tasks, key, chunks, meta=np.empty((0,) * len(chunks), np.float32))
+
+
+def _made_alike(parts: list[xr.Dataset], examples: Sequence[Piece]) -> list[xr.Dataset]:
+    """Annual if any part is, and on the coarsest grid, so that no detail is made up."""
+    if len({"month" in part.coords for part in parts}) > 1:
+        notify("Some files are annual, so the monthly ones are averaged into years.")
+        parts = [annual_mean(part) for part in parts]
+    spaces = [Cells.of(part) for part in parts]
+    grids = [cells for cells in spaces if is_rectilinear(cells)] or spaces
+    target = min(grids, key=len)
+    example = examples[spaces.index(target)]
+    moved = []
+    for part, cells, piece in zip(parts, spaces, examples, strict=True):
+        try:
+            if not has_named_regions(cells) and not _same_domain(cells, target):
+                raise InputError("They cover different parts of the Earth. Read them separately.")
+            moved.append(regrid(part, target))
+        except InputError as problem:
+            raise InputError(
+                f"{piece.path} and {example.path} are on different cells. {problem}"
+            ) from problem
+    if any(
+        cells.shape != target.shape or not np.allclose(cells.positions, target.positions, equal_nan=True)
+        for cells in spaces
+    ):
+        size = "×".join(map(str, target.shape))
+        notify(f"The files are on different cells. All are brought to the {size} of {example.path.name}.")
+    return moved
+
+
+def _same_domain(one: Cells, other: Cells) -> bool:
+    """Judged by size and centre, loosely enough that an ocean grid counts as global."""
+    sizes = [cells.area.sum() for cells in (one, other)]
+    centres = [
+        np.nansum(cells.positions * cells.area[:, None], axis=0) / cells.area.sum() for cells in (one, other)
+    ]
+    radius = np.sqrt(max(sizes) / np.pi) / EARTH_RADIUS_M
+    return bool(min(sizes) > 0.6 * max(sizes) and np.linalg.norm(centres[0] - centres[1]) < 0.25 * radius)
+
+
+def _combined(parts: list[xr.Dataset], held: Sequence[Runs], labels: Mapping[Run, str]) -> xr.Dataset:
+    """Parts on the same cells as one ensemble. `held` says which variables of which runs each part has."""
+    monthly = "month" in parts[0].coords
+    steps = [
+        part["year"].values * 12 + part["month"].values - 1 if monthly else part["year"].values
+        for part in parts
+    ]
+    every = np.arange(min(own[0] for own in steps), max(own[-1] for own in steps) + 1)
+    rows: dict[str, dict[Run, xr.Variable]] = defaultdict(dict)
+    calendars = {}
+    for part, runs, own in zip(parts, held, steps, strict=True):
+        filled = part.drop_vars(list(part.coords)).assign_coords(time=own).reindex(time=every)
+        for index, (run, names) in enumerate(runs.items()):
+            calendars[run] = str(part["calendar"].values[index])
+            for name in names:
+                rows[name][run] = filled[name].variable.isel(simulation=[index])
+    fields = {}
+    for name, found in rows.items():
+        nothing = xr.full_like(next(iter(found.values())), np.nan)
+        fields[name] = xr.Variable.concat([found.get(run, nothing) for run in labels], "simulation")
+    coordinates = {**_run_axis(labels, calendars), **(monthly_axis if monthly else annual_axis)(every)}
+    return parts[0].drop_dims(["simulation", "time"]).assign_coords(coordinates).assign(fields)
+
+
+def _run_axis(labels: Mapping[Run, str], calendars: Mapping[Run, str]) -> dict[str, Any]:
+    return simulation_axis(list(labels)) | {
+        "simulation": ("simulation", np.array(list(labels.values()), dtype=str)),
+        "calendar": ("simulation", np.array([calendars[run] for run in labels], dtype=str)),
+    }

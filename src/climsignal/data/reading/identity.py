@@ -1,0 +1,158 @@
+"""Which run a file belongs to, from its metadata and its name."""
+
+import re
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from climsignal.data.variables import VARIABLES, canonical_name
+
+_FUTURE = r"(?:esm-)?(?:ssp\d{3}|rcp\d\d)(?:-[a-z][\w-]*)?"
+_SCENARIO = re.compile(
+    r"(?:hist(?:orical)?[-+])?((?:esm-)?(?:ssp-?\d-?\d\.?\d|rcp-?\d\.?\d)(?:-[a-z][\w-]*)?)"
+    r"|(historical\w*|hist|hist-[a-z]+|esm-hist|(?:esm-)?picontrol|abrupt-?[\w.]+|1pctco2|amip"
+    r"|g[1-7](?:sulfur|solar)|arise-sai[\w.-]*|control|feedback)",
+    re.I,
+)
+_VARIANT = re.compile(r"(?:s\d{4}-)?r\d+i\d+p\d+(?:f\d+)?")
+_NUMBERED_MEMBER = re.compile(r"\d{3}|(?:member|mem|ens|r)-?\d+", re.I)
+_CMIP_NAME = re.compile(
+    rf"[a-zA-Z0-9]+_(?:\w*mon|\w*day|\w*yr|\d+hr\w*|ann|\w?fx)_([^_]+)_([^_]+)_({_VARIANT.pattern})(?:_|$)"
+)
+# Words of a file name that tell of its dates, frequency, grid or archive, and not of its run.
+_NOT_THE_RUN = re.compile(
+    r"\d{4,}(?:-\d+)*|\d+x\d+|g[nr]\d?|g025|[a-z]{0,3}(?:mon|day)|monthly|daily|ann|annual|yr|mean|cmip\d|v\d{8}",
+    re.I,
+)
+_CESM_NAME = re.compile(r"(.+?)\.(?:cam\d?|clm2|cice|pop|mosart|rtm|eam|elm)\.h\w*\.")
+_CESM_CASE = re.compile(
+    r"[a-z]\.e(\d)\w*\.(\w+)\.(\w+)\.(?:release-cesm[\d.]+\.)?(?:(.+)\.)?(\d{3}(?:\.\D.*)?)"
+)
+# The scenario that a CESM component set implies, for cases that name no experiment of their own.
+_COMPONENT_SETS = {
+    r"HIST|20TR": "historical",
+    r"SSP(\d{3})": r"ssp\1",
+    r"RCP(\d\d)": r"rcp\1",
+    r"1850": "piControl",
+}
+
+
+class Run(NamedTuple):
+    model: str = ""
+    scenario: str = ""
+    member: str = ""
+
+    def __str__(self) -> str:
+        return "_".join(filter(None, self)) or "the run"
+
+    @property
+    def history(self) -> "Run | None":
+        """The historical run that this one continues, if it follows a future scenario."""
+        if not re.fullmatch(_FUTURE, self.scenario):
+            return None
+        return self._replace(scenario="esm-hist" if self.scenario.startswith("esm-") else "historical")
+
+
+def cesm_case(attributes: Mapping[str, Any], path: Path) -> str:
+    """The name of the CESM case that wrote the file, or the empty text."""
+    if named := _CESM_NAME.match(path.name):
+        return named[1]
+    if "experiment_id" in attributes:
+        return ""
+    return str(attributes.get("case", attributes.get("case_id", ""))).strip()
+
+
+def identify(attributes: Mapping[str, Any], path: Path, variables: Collection[str], model: str = "") -> Run:
+    """As much as the file says of its run. `model` is known already where the file has it as a coordinate."""
+    if case := cesm_case(attributes, path):
+        return _from_case(case)
+    if cmip := _CMIP_NAME.match(path.stem):
+        return Run(cmip[1], plain_scenario(cmip[2]), cmip[3])
+    stated, named = _from_attributes(attributes), _from_name(name_words(path, variables), model)
+    # Joining a scenario to its history keeps the attributes of the first file.
+    joined = stated.scenario == "historical" and named.history is not None
+    return Run(
+        stated.model or named.model,
+        named.scenario if joined else stated.scenario or named.scenario,
+        stated.member or named.member,
+    )
+
+
+def plain_scenario(name: str) -> str:
+    """`SSP2-4.5` and `historical+ssp245` are `ssp245`. Names of no standard scenario pass unchanged."""
+    match = _SCENARIO.fullmatch(name)
+    if match and match[1]:
+        future = re.sub(
+            r"(ssp|rcp)[-\d.]*\d", lambda m: re.sub(r"[-.]", "", m[0].lower()), match[1], flags=re.I
+        )
+        return future if re.fullmatch(_FUTURE, future) else name
+    return "historical" if name.lower() in ("hist", "historical") else name
+
+
+def name_words(path: Path, variables: Collection[str]) -> list[str]:
+    """The words of a file's name that may tell its run from another."""
+    own = {name.lower() for name in variables}
+    words = re.split(r"[_ ]|(?<!\d)\.|\.(?!\d(?!\d))", path.stem)
+    return [
+        word
+        for word in words
+        if word
+        and word.lower() not in own
+        and canonical_name(word) not in VARIABLES
+        and not _NOT_THE_RUN.fullmatch(word)
+    ]
+
+
+def _from_attributes(attributes: Mapping[str, Any]) -> Run:
+    def first(*names: str) -> str:
+        return next(filter(None, (str(attributes.get(name, "")).strip() for name in names)), "")
+
+    member = first("variant_label", "member_id", "member", "ensemble_member", "driving_model_ensemble_member")
+    if not member and first("realization"):
+        indices = (first(name) or "1" for name in ("realization", "initialization_method", "physics_version"))
+        member = "r{}i{}p{}".format(*indices)
+    if re.fullmatch(r"s\d{4}", start := first("sub_experiment_id")) and not member.startswith(start):
+        member = f"{start}-{member}"
+    described = first("experiment")
+    scenario = first("experiment_id", "scenario") or (described if _SCENARIO.fullmatch(described) else "")
+    model = "_".join(filter(None, (first("driving_model_id"), first("source_id", "model_id", "model"))))
+    return Run(model, plain_scenario(scenario), member)
+
+
+def _from_name(words: list[str], model: str) -> Run:
+    scenarios = [word for word in words if _SCENARIO.fullmatch(word)]
+    members = [word for word in words if _VARIANT.fullmatch(word)]
+    others = [word for word in words if word not in scenarios + members]
+    if not members and (scenarios or len(others) > 2):
+        members = [word for word in others if _NUMBERED_MEMBER.fullmatch(word)]
+        others = [word for word in others if word not in members]
+    if not scenarios and not members:
+        led_by_model = len(words) == 2 and words[0].lower() == model.lower()
+        return Run(scenario=words[1] if led_by_model else "")
+    mark = words.index((scenarios or members)[0])
+    before = [word for word in others if words.index(word) < mark]
+    if not scenarios and len(before) > 1:
+        scenarios = [before.pop()]
+    futures = [name for name in scenarios if plain_scenario(name) != "historical"] or scenarios
+    return Run(
+        (before[-1:] or others or [""])[0],
+        plain_scenario(futures[-1]) if futures else "",
+        "".join(members[:1]),
+    )
+
+
+def _from_case(case: str) -> Run:
+    match = _CESM_CASE.fullmatch(case)
+    if not match:
+        numbered = re.fullmatch(r"(.+)[._](\d{3})", case)
+        return Run("", *numbered.groups()) if numbered else Run("", case, "")
+    version, components, _, experiment, member = match.groups(default="")
+    model = f"CESM{version}" + ("-WACCM" if re.match(r"[BF]W|.*WCCM", components) else "")
+    if experiment.startswith("LE2-"):
+        experiment, member = "", f"{experiment}.{member}"
+    if cmip := re.fullmatch(r"CMIP6-(.+?)(?:-WACCM)?", experiment):
+        experiment = plain_scenario(cmip[1])
+    implied = (
+        found.expand(name) for key, name in _COMPONENT_SETS.items() if (found := re.search(key, components))
+    )
+    return Run(model, experiment or next(implied, components), member)

@@ -1,0 +1,282 @@
+"""Sort pieces into runs, and join each variable's records into months or years."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+import numpy as np
+
+from climsignal.data.reading.identity import Run
+from climsignal.data.reading.pieces import Piece, batches
+from climsignal.data.reading.series import Part, Series, span_labels
+from climsignal.data.reading.timing import step_label
+from climsignal.data.variables import SUMS
+from climsignal.runtime.errors import InputError
+from climsignal.runtime.notices import notify
+
+# A month may lack one day of its daily or hourly records, as where a leap day was dropped.
+_LEAST_SHARE_OF_MONTH = 0.96
+_TOUCHING = 2e-4
+
+Runs = dict[Run, dict[str, Series]]
+
+
+def join(pieces: Sequence[Piece], wanted: Sequence[str] | None) -> Runs:
+    """Each run's variables, with historical runs spliced onto the scenarios that continue them."""
+    runs: dict[Run, dict[str, list[Piece]]] = defaultdict(lambda: defaultdict(list))
+    for piece in _told_apart(pieces):
+        runs[piece.run][piece.variable].append(piece)
+    histories = {run.history for run in runs} & set(runs)
+    joined = {}
+    for run, own in runs.items():
+        if run in histories:
+            continue
+        past = runs[run.history] if run.history is not None and run.history in histories else {}
+        names = dict.fromkeys([*own, *past])
+        series = {name: _series(run, name, _spliced(past.get(name, []), own.get(name, []))) for name in names}
+        joined[run] = _with_sums(run, series, wanted or ())
+    return joined
+
+
+def _span(piece: Piece) -> tuple[float, float]:
+    return float(np.nanmin(piece.timing.start)), float(np.nanmax(piece.timing.end))
+
+
+def _told_apart(pieces: Sequence[Piece]) -> list[Piece]:
+    """Files that do not say which run they are, and cover the same years, are runs named by their paths."""
+    vague: dict[Run, list[Piece]] = defaultdict(list)
+    for piece in pieces:
+        if not (piece.run.scenario and piece.run.member):
+            vague[piece.run].append(piece)
+    renamed = {}
+    for run, group in vague.items():
+        spellings = ([p.name_hint for p in group], [p.path.resolve().parent.name for p in group])
+        hints = [
+            "_".join(filter(None, words))
+            for words in zip(*(s for s in spellings if len(set(s)) > 1), strict=True)
+        ]
+        if not hints:
+            continue
+        if not _compete(group, hints):
+            if len({(piece.variable, hint) for piece, hint in zip(group, hints, strict=True)}) > len(
+                {p.variable for p in group}
+            ):
+                notify(f"{group[0].path.name} and the files that follow it in time are joined as one run.")
+            continue
+        notify(
+            f"Files such as {group[0].path.name} do not say which run they are, so their paths name the runs."
+        )
+        for piece, hint in zip(group, hints, strict=True):
+            renamed[piece] = run._replace(member=hint) if run.scenario else run._replace(scenario=hint)
+    return [replace(piece, run=renamed[piece]) if piece in renamed else piece for piece in pieces]
+
+
+def _compete(pieces: Sequence[Piece], hints: Sequence[str]) -> bool:
+    """Whether differently named files share more of a variable than the seam between two slices."""
+    spans = sorted((piece.variable, *_span(piece), hint) for piece, hint in zip(pieces, hints, strict=True))
+    reach: dict[str, tuple[float, str]] = {}
+    for variable, start, end, hint in spans:
+        furthest, holder = reach.get(variable, (start, hint))
+        if holder != hint and min(end, furthest) - start > min(12, (end - start) / 2):
+            return True
+        reach[variable] = max((furthest, holder), (end, hint))
+    return False
+
+
+def _spliced(past: list[Piece], future: list[Piece]) -> list[Piece]:
+    """A file with a scenario dimension pads each scenario with empty years, which must not hide the others."""
+    shared = {piece.path for piece in past} & {piece.path for piece in future}
+    return [_without_empty_records(piece) if piece.path in shared else piece for piece in past + future]
+
+
+def _without_empty_records(piece: Piece) -> Piece:
+    rows = np.arange(len(piece.timing.start))
+    filled = np.concatenate(
+        [np.isfinite(piece.read(rows[some])).any(axis=1) for some in batches(len(rows), len(piece.cells))]
+    )
+    start, end = (
+        np.where(filled | ~filled.any(), edge, np.nan) for edge in (piece.timing.start, piece.timing.end)
+    )
+    return replace(piece, timing=replace(piece.timing, start=start, end=end))
+
+
+@dataclass(frozen=True, eq=False)
+class _Claim:
+    """The records of a piece that count, in order of time."""
+
+    piece: Piece
+    rows: np.ndarray
+
+    @property
+    def start(self) -> np.ndarray:
+        return self.piece.timing.start[self.rows]
+
+    @property
+    def end(self) -> np.ndarray:
+        return self.piece.timing.end[self.rows]
+
+
+def _series(run: Run, name: str, pieces: list[Piece]) -> Series:
+    pieces = _of_one_frequency(run, name, pieces)
+    first = pieces[0]
+    for piece in pieces:
+        if piece.cells is not first.cells:
+            raise InputError(
+                f"{first.path} and {piece.path} both hold {name} of {run}, on different grids. "
+                "Give one of them, or bring both to one grid with `climsignal prepare --grid DEGREES`."
+            )
+    claims = _without_overlaps(run, name, [_claim(piece) for piece in pieces])
+    if first.timing.frequency == "submonthly":
+        parts = _averaged_into_months(run, name, claims)
+    else:
+        length = 12 if first.timing.frequency == "annual" else 1
+        parts = [Part(claim.piece.read, claim.rows, (claim.start // length).astype(int)) for claim in claims]
+    series = Series((tuple(parts),), tuple(pieces))
+    steps = series.steps
+    if len(gaps := np.setdiff1d(np.arange(steps[0], steps[-1]), steps, assume_unique=True)):
+        notify(
+            f"{name} of {run} has a gap: no file holds {span_labels(gaps, series.annual)}. It is left missing."
+        )
+    return series
+
+
+def _of_one_frequency(run: Run, name: str, pieces: list[Piece]) -> list[Piece]:
+    kinds = {piece.timing.frequency: piece for piece in pieces}
+    if len(kinds) == 1:
+        return pieces
+    best = next(kinds[kind] for kind in ("monthly", "submonthly") if kind in kinds)
+    kept = [piece for piece in pieces if piece.timing.frequency == best.timing.frequency]
+    first, last = min(_span(piece)[0] for piece in kept), max(_span(piece)[1] for piece in kept)
+    for piece in pieces:
+        if _span(piece)[0] < first - 1 or _span(piece)[1] > last + 1:
+            raise InputError(
+                f"{piece.path} holds {piece.timing.frequency} {name} of {run}, and {best.path} {best.timing.frequency}. "
+                "Give one kind, or make both annual with `climsignal prepare --annual`."
+            )
+    notify(f"{name} of {run} is given at several frequencies. The {best.timing.frequency} files are read.")
+    return kept
+
+
+def _claim(piece: Piece) -> _Claim:
+    start = piece.timing.start
+    usable = np.flatnonzero(np.isfinite(start))[::-1]
+    rows = usable[np.unique(start[usable], return_index=True)[1]]
+    if len(rows) < len(usable):
+        doubled = np.setdiff1d(usable, rows)
+        if len(doubled) > max(12, len(rows) // 2) or (len(rows) == 1 and len(doubled) > 1):
+            raise InputError(
+                f"{piece.path} holds {_when(piece, start[doubled[:1]])} and other steps more than once. "
+                "If it stacks several runs along time, give each a file of its own."
+            )
+        notify(f"{piece.path.name} holds {_when(piece, start[doubled])} twice. The later record is used.")
+    return _Claim(piece, rows)
+
+
+def _when(piece: Piece, starts: np.ndarray) -> str:
+    annual = piece.timing.frequency == "annual"
+    return span_labels(np.unique(starts // (12 if annual else 1)).astype(int), annual)
+
+
+def _without_overlaps(run: Run, name: str, claims: list[_Claim]) -> list[_Claim]:
+    """Where two files hold a step, the one that starts later wins."""
+    claims = sorted(claims, key=lambda claim: _span(claim.piece))
+    kept: list[_Claim] = []
+    reaching: list[int] = []
+    for claim in claims:
+        begins = _span(claim.piece)[0]
+        reaching = [
+            index for index in reaching if len(kept[index].rows) and kept[index].end[-1] > begins + _TOUCHING
+        ]
+        for index in reaching:
+            kept[index] = _yield_to(run, name, kept[index], claim)
+        reaching.append(len(kept))
+        kept.append(claim)
+    return [claim for claim in kept if len(claim.rows)]
+
+
+def _yield_to(run: Run, name: str, earlier: _Claim, later: _Claim) -> _Claim:
+    middle = (earlier.start + earlier.end) / 2
+    rival = (np.searchsorted(later.start, middle, side="right") - 1).clip(min=0)
+    lost = (later.start[rival] <= middle) & (middle < later.end[rival])
+    if not lost.any():
+        return earlier
+    old, new, when = earlier.piece, later.piece, _when(earlier.piece, middle[lost])
+    if _span(old)[0] != _span(new)[0] or old.run != new.run:
+        notify(
+            f"{old.path.name} and {new.path.name} both hold {when}. The later-starting {new.path.name} is used."
+        )
+    elif _same_values(old, earlier.rows[lost], new, later.rows[rival[lost]]):
+        notify(f"{old.path} and {new.path} hold the same values for {when}, which count once.")
+    else:
+        raise InputError(
+            f"{old.path} and {new.path} both claim to be {name} of {run} for {when}, but their values differ. "
+            "Leave one out. If they are two runs, give each its own member, as in the file's name or variant_label."
+        )
+    return _Claim(old, earlier.rows[~lost])
+
+
+def _same_values(one: Piece, rows: np.ndarray, other: Piece, other_rows: np.ndarray) -> bool:
+    return all(
+        np.allclose(one.read(rows[some]), other.read(other_rows[some]), rtol=1e-6, atol=0, equal_nan=True)
+        for some in batches(len(rows), len(one.cells))
+    )
+
+
+def _averaged_into_months(run: Run, name: str, claims: list[_Claim]) -> list[Part]:
+    """Each record counts in a month by the time that it spends there. Part months are left out."""
+    parts = []
+    for claim in claims:
+        month = np.floor(claim.start)
+        within = np.minimum(claim.end, month + 1) - claim.start
+        shares = np.column_stack([within, claim.end - claim.start - within]).ravel()
+        months = np.column_stack([month, month + 1]).ravel().astype(int)
+        counted = shares > 1e-5
+        parts.append(Part(claim.piece.read, claim.rows.repeat(2)[counted], months[counted], shares[counted]))
+    months, position = np.unique(np.concatenate([part.steps for part in parts]), return_inverse=True)
+    covered = np.bincount(
+        position, np.concatenate([part.shares for part in parts if part.shares is not None])
+    )
+    whole = covered >= _LEAST_SHARE_OF_MONTH
+    if not whole.any():
+        raise InputError(
+            f"{claims[0].piece.path} covers {covered.max():.0%} of {step_label(months[covered.argmax()], False)} and "
+            "no whole month. Give daily or hourly data for at least one whole month."
+        )
+    notify("Daily or hourly records are averaged into months.")
+    if len(partial := months[~whole & (covered > 0.01)]):
+        notify(f"{name} of {run} covers only part of {span_labels(partial, False)}, which is left out.")
+    if len(short := months[whole & (covered < 0.99)]):
+        notify(
+            f"{name} of {run} lacks up to a day of {span_labels(short, False)}. The other days are averaged."
+        )
+    scaled = (
+        part.scaled(np.where(whole, 1 / covered, 0)[np.searchsorted(months, part.steps)]) for part in parts
+    )
+    return [part for part in scaled if len(part.rows)]
+
+
+def _with_sums(run: Run, series: dict[str, Series], wanted: Iterable[str]) -> dict[str, Series]:
+    """`pr` from PRECC + PRECL, where the run has both and no total."""
+    for total, names in SUMS.items():
+        terms = [series[name] for name in names if name in series]
+        if len(terms) == len(names) and total not in series and (total in wanted or not wanted):
+            for one, other in combinations(terms, 2):
+                if one.cells is not other.cells or one.annual != other.annual:
+                    raise InputError(
+                        f"{one.pieces[0].path} and {other.pieces[0].path} differ in grid or frequency, so they "
+                        f"cannot be added to give {total}. Give files that match."
+                    )
+                if len(lone := np.setxor1d(one.steps, other.steps)):
+                    when = span_labels(lone, one.annual)
+                    if len(lone) == len(one.steps) + len(other.steps):
+                        raise InputError(
+                            f"{' and '.join(names)} of {run} share no step ({when}). Give both for one span."
+                        )
+                    notify(
+                        f"{run} has only one of {' and '.join(names)} for {when}, so {total} is missing there."
+                    )
+            series[total] = Series.sum_of(terms)
+        if total in series or wanted:
+            series = {name: item for name, item in series.items() if name not in names or name in wanted}
+    return series

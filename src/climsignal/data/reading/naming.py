@@ -1,0 +1,136 @@
+"""Recognise a file's variables by their names and descriptions."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from climsignal.data.variables import SUMS, VARIABLES, Quantity, canonical_name
+
+STATIC = ("orog", "sftlf")
+
+# Bookkeeping that lies beside the data, which is read only if asked for by name.
+_AUXILIARY = re.compile(
+    r"stn|maea?|coverage|n_months|extrapolated|climatology|s|numgauges|err|\w+_(?:error|err|unc|flag|qf|count)"
+    r"|\w*(?:_bnds|_bounds)|\w*mask|(?:cell_|t|u)?area\w*|gw|gwgt|weights?",
+    re.I,
+)
+_STANDARD_NAMES = {
+    "air_temperature": "tas",
+    "precipitation_flux": "pr",
+    "precipitation_amount": "pr",
+    "lwe_precipitation_rate": "pr",
+    "lwe_thickness_of_precipitation_amount": "pr",
+    "sea_surface_temperature": "tos",
+    "sea_ice_area_fraction": "siconc",
+    "surface_altitude": "orog",
+    "surface_geopotential": "orog",
+    "land_area_fraction": "sftlf",
+    "land_binary_mask": "sftlf",
+}
+# Tried in order on the long name, before the standard name, which is more often copied without thought.
+_DESCRIPTIONS = {
+    r"\b(?:max|min|range|dew|wet|potential|virtual|variance|deviation|error|uncertain|tendency|days|number)": "",
+    r"\b(?:soil|ground|canopy|urban|rural|convective|large|snow|mbar|hpa|millibar)": "",
+    r"(?=.*temp)(?=.*(?:\b(?:2|1\.5)[ -]?m(?:et\w+)?\b|near.surface|\bair\b|surface temp\w* anom))": "tas",
+    r"sea.surface temp": "tos",
+    r"precipitation": "pr",
+}
+_DESCRIBING = ("long_name", "standard_name", "description", "title", "var_desc")
+_BASE_PERIOD = re.compile(
+    r"(?:relative to|respect to|w\.?r\.?t\.?|base|reference|climatolog|anomal\w+ from)\D{0,40}(\d{4})\D{1,12}(\d{4})",
+    re.I,
+)
+_KNOWN_BASE_PERIODS = {
+    "gistemp": "1951:1980",
+    "berkeley earth": "1951:1980",
+    "hadcrut": "1961:1990",
+    "crutem": "1961:1990",
+}
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The file's `stored` variable becomes the ensemble's `name`. `meaning` is in VARIABLES, or empty."""
+
+    stored: str
+    name: str
+    meaning: str
+
+
+def meanings(attributes: Mapping[str, Mapping[str, object]]) -> dict[str, str]:
+    """For each of a file's variables, the known variable that it is, or else its own name."""
+    named = {name: canonical_name(name) for name in attributes}
+    taken = set(named.values())
+    guessed = {
+        name: guess
+        if (guess := _guess(attributes[name])) and known not in VARIABLES and guess not in taken
+        else known
+        for name, known in named.items()
+        if not _AUXILIARY.fullmatch(name) or known in VARIABLES
+    }
+    claims = list(guessed.values())
+    return {name: guessed[name] if claims.count(guessed.get(name, "")) == 1 else name for name in attributes}
+
+
+def _guess(attributes: Mapping[str, object]) -> str:
+    if (
+        re.search(r"time: (max|min|var|standard)", str(attributes.get("cell_methods", "")))
+        or "level" in attributes
+    ):
+        return ""
+    description = str(attributes.get("long_name", "")).lower().replace("_", " ")
+    described = (name for pattern, name in _DESCRIPTIONS.items() if re.search(pattern, description))
+    standard = str(attributes.get("standard_name", "")).removesuffix("_anomaly")
+    return next(described, _STANDARD_NAMES.get(standard, ""))
+
+
+def choose(known_as: Mapping[str, str], wanted: Sequence[str] | None) -> list[Choice]:
+    """The variables to read. One that is asked for by the file's own name keeps that name."""
+    if wanted is None:
+        return [
+            Choice(stored, name, name if name in VARIABLES else "")
+            for stored, name in known_as.items()
+            if name in VARIABLES or not _AUXILIARY.fullmatch(stored)
+        ]
+    parts = [part for name in wanted if name not in known_as.values() for part in SUMS.get(name, ())]
+    chosen = []
+    for name in dict.fromkeys([*wanted, *parts, *STATIC]):
+        matches = [stored for stored, known in known_as.items() if known == name]
+        matches = matches or [stored for stored in known_as if stored.lower() == name.lower()]
+        for stored in matches[:1]:
+            chosen.append(Choice(stored, name, known_as[stored] if known_as[stored] in VARIABLES else ""))
+    return chosen
+
+
+def listed(known_as: Mapping[str, str]) -> list[str]:
+    """The variables as a message names them."""
+    return [
+        choice.name if choice.name == choice.stored else f"{choice.name} ({choice.stored})"
+        for choice in choose(known_as, None)
+    ]
+
+
+def quantity_of(choice: Choice) -> Quantity | None:
+    """Also for such names as `tas_arctic`."""
+    name = choice.meaning or canonical_name(choice.stored.partition("_")[0])
+    if name in VARIABLES and (
+        choice.meaning or not re.search(r"std|sd|var|trend|diff|err|unc", choice.stored)
+    ):
+        return VARIABLES[name].quantity
+    return None
+
+
+def anomaly_base(stored: str, attributes: Mapping[str, object], file_attributes: Mapping[str, object]) -> str:
+    """The base period of a variable that says it holds anomalies, `unknown`, or the empty text."""
+    if "anomaly" in attributes:
+        return str(attributes["anomaly"])
+    if "anom" not in " ".join([stored, *(str(attributes.get(key, "")) for key in _DESCRIBING)]).lower():
+        return ""
+    for holder in (attributes, file_attributes):
+        for key, value in holder.items():
+            if key != "history" and (found := _BASE_PERIOD.search(f"{key} {value}")):
+                first, last = int(found[1]), int(found[2])
+                if 0 <= last - first <= 150:
+                    return f"{first}:{last}"
+    source = " ".join(str(file_attributes.get(key, "")) for key in ("title", "source", "institution")).lower()
+    return next((period for key, period in _KNOWN_BASE_PERIODS.items() if key in source), "unknown")

@@ -1,0 +1,101 @@
+"""The unit of reading: what one file holds of one variable of one run."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from climsignal.data.reading.identity import Run
+from climsignal.data.reading.stores import LEAST_FILL_VALUE
+from climsignal.data.reading.timing import Timing
+from climsignal.sphere.cells import Cells
+
+Records = Callable[[np.ndarray], np.ndarray]
+"""From record numbers to a new float32 array, (record, cell)."""
+
+MISSING_CODES = (-99.9, -99.99, -999, -999.9, -999.99, -9999, -9999.9, -99999, -32767, -32768)
+
+_VALUES_AT_ONCE = 2**23
+
+
+@dataclass(frozen=True, eq=False)
+class HeldRecords:
+    """Records that are in memory, as a table's are: values by record and cell, in order of record."""
+
+    values: np.ndarray
+    cells: np.ndarray
+    starts: np.ndarray
+    cell_count: int
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        records = np.full((len(rows), self.cell_count), np.nan, np.float32)
+        for record, first, stop in zip(records, self.starts[rows], self.starts[rows + 1], strict=True):
+            record[self.cells[first:stop]] = self.values[first:stop]
+        return records
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """Stored records, and the way from them to the ensemble's cells and units."""
+
+    stored: Records
+    kept: np.ndarray | None = None
+    scale: float | np.ndarray = 1.0
+    """One for each record, where the stored values are totals."""
+    offset: float = 0.0
+    missing_codes: tuple[float, ...] = ()
+    addend: tuple["Source", np.ndarray] | None = None
+    """A climatology, and the record of it that belongs to each of these."""
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        values = self.stored(rows)
+        if self.kept is not None:
+            values = values.take(self.kept, axis=1)
+        lowest, highest = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
+        if max(highest, -lowest) >= LEAST_FILL_VALUE:
+            values[np.abs(values) >= LEAST_FILL_VALUE] = np.nan
+        if self.missing_codes and lowest <= np.float32(max(self.missing_codes)):
+            values[np.isin(values, np.array(self.missing_codes, np.float32))] = np.nan
+        if isinstance(self.scale, np.ndarray):
+            values *= self.scale[rows, None]
+        elif self.scale != 1:
+            values *= np.float32(self.scale)
+        if self.offset:
+            values += np.float32(self.offset)
+        if self.addend is not None:
+            climatology, records = self.addend
+            distinct, position = np.unique(records[rows], return_inverse=True)
+            values += climatology(distinct)[position]
+        return values
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    path: Path
+    run: Run
+    variable: str
+    attributes: Mapping[str, str]
+    timing: Timing
+    cells: Cells
+    read: Records
+    label: str = ""
+    """The file's own name for the simulation."""
+    name_hint: str = ""
+    """Tells runs apart where `run` does not."""
+    synthetic: bool = False
+
+
+@dataclass
+class Contents:
+    """What a file gave, and for messages, the variables that it has and why some cannot be read."""
+
+    pieces: list[Piece] = field(default_factory=list)
+    present: list[str] = field(default_factory=list)
+    unreadable: dict[str, str] = field(default_factory=dict)
+
+
+def batches(count: int, cell_count: int) -> Iterator[slice]:
+    """Cut `count` records into stretches that are small enough to hold."""
+    size = max(1, _VALUES_AT_ONCE // cell_count)
+    return (slice(start, start + size) for start in range(0, count, size))

@@ -1,0 +1,3 @@
+"""Where the IPCC AR6 reference regions lie."""
+
+AR6_REGIONS: dict[str, tuple[float, float, float]] = {}

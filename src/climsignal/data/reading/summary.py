@@ -1,0 +1,108 @@
+"""What files hold, as `climsignal inspect` tells it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from climsignal.data.reading.assembly import assemble
+from climsignal.data.reading.collecting import collect, wanted_names
+from climsignal.data.reading.joining import join
+from climsignal.data.reading.opening import dated_runs
+from climsignal.data.reading.paths import Paths, expand_paths
+from climsignal.data.reading.series import Series
+from climsignal.data.reading.timing import step_label
+from climsignal.data.variables import VARIABLES
+from climsignal.runtime.notices import collect_notices, notify
+from climsignal.sphere.cells import Cells
+from climsignal.sphere.overlap import has_named_regions, is_rectilinear
+
+
+def summarise(paths: Paths, variables: str | Sequence[str] | None = None) -> dict[str, Any]:
+    """A JSON-ready account of the ensemble that the files make. It reads only the first maps.
+
+    `steps` counts the months or years that any file holds. Climatologies and fixed maps have no
+    `first` or `last`.
+    """
+    files, wanted = expand_paths(paths), wanted_names(variables)
+    with collect_notices() as notes:
+        found = collect(files, wanted)
+        if found.dated:
+            runs = dated_runs(found, wanted)
+            ensemble = assemble(runs, found.static)
+        else:
+            notify(
+                "These data have no dates: they are a climatology or fixed maps, and not a series in time."
+            )
+            runs = join(found.undated or found.static, wanted)
+            ensemble = assemble(runs, found.static if found.undated else [])
+    annual = "month" not in ensemble.coords
+    steps = [_steps(run, annual) for run in runs.values()]
+    every = np.unique(np.concatenate(steps))
+
+    def span(held: np.ndarray) -> dict[str, Any]:
+        first, last = (step_label(int(step), annual) if found.dated else None for step in held[[0, -1]])
+        return {"first": first, "last": last, "steps": len(held)}
+
+    return {
+        "simulations": len(runs),
+        **span(every),
+        "variables": {
+            str(name): _described(field)
+            for name, field in ensemble.items()
+            if wanted is None or name in wanted
+        },
+        "frequency": ensemble.attrs.get("season", "annual" if annual else "monthly")
+        if found.dated
+        else "undated",
+        "space": _space(Cells.of(ensemble)),
+        "files": len(files),
+        "synthetic": "synthetic" in ensemble.attrs,
+        "runs": [
+            {"simulation": label, **run._asdict(), **span(held)}
+            for label, run, held in zip(ensemble["simulation"].values.tolist(), runs, steps, strict=True)
+        ],
+        "notes": notes,
+    }
+
+
+def _steps(variables: dict[str, Series], annual: bool) -> np.ndarray:
+    held = [item.steps // 12 if annual and not item.annual else item.steps for item in variables.values()]
+    return np.unique(np.concatenate(held))
+
+
+def _space(cells: Cells) -> str:
+    if has_named_regions(cells):
+        return f"{len(cells)} region{'s' * (len(cells) > 1)}"
+    kind = (
+        "latitude-longitude"
+        if is_rectilinear(cells)
+        else "curvilinear"
+        if len(cells.dims) > 1
+        else "unstructured"
+    )
+    return f"{'×'.join(map(str, cells.shape))} {kind} grid"
+
+
+def _described(field: xr.DataArray) -> dict[str, Any]:
+    is_fraction = field.name in VARIABLES and VARIABLES[str(field.name)].quantity == "fraction"
+    return {
+        "units": "fraction" if is_fraction else field.attrs["units"],
+        "first_step_mean": _first_mean(field),
+        "long_name": field.attrs["long_name"],
+        **({"anomaly": field.attrs["anomaly"]} if "anomaly" in field.attrs else {}),
+    }
+
+
+def _first_mean(field: xr.DataArray) -> float | None:
+    """The area mean of the valid cells, in the first run and then the first step that has any."""
+    area = Cells.of(field).area
+    chunks = field.data.blocks.ravel() if field.chunks else [field.values]
+    for chunk in chunks:
+        maps = np.asarray(chunk).reshape(-1, len(area))
+        for values in maps[np.isfinite(maps).any(axis=1)][:1]:
+            valid = np.isfinite(values) & (area > 0)
+            if valid.any():
+                return float(f"{np.average(values[valid], weights=area[valid]):.7g}")
+    return None

@@ -1,0 +1,159 @@
+"""Find the time axis of a NetCDF file or Zarr store."""
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+
+from climsignal.data.reading.stores import attribute, numbers, texts
+from climsignal.data.reading.timing import (
+    Clues,
+    Frequency,
+    Timing,
+    calendar_name,
+    from_dates,
+    from_numbers,
+    intervals,
+)
+from climsignal.runtime.errors import InputError
+
+_NAMES = ("time", "valid_time", "time_counter", "t", "date", "times", "year", "years")
+_BOUNDS_ENDINGS = ("_bnds", "_bounds", "_bound")
+_UNDATED_DIMS = ("month", "month_number", "season")
+_FREQUENCIES: dict[Frequency, str] = {
+    "submonthly": r"day|daily|day_\d+|p1d|\d+hr\w*|hour_\d+",
+    "annual": r"yr|year|year_1|yearly|ann|annual|p1y",
+}
+# Variables that only CESM and its offspring, such as E3SM and NorESM, call by these names.
+_CESM_NAMES = {
+    *("TREFHT", "TREFHTMX", "TREFHTMN", "TS", "TSA", "PRECT", "PRECC", "PRECL", "PSL", "ICEFRAC"),
+    *("SNOWHLND", "ALTMAX", "AODVIS", "AODVISstdn", "FSNT", "FLNT", "QREFHT", "aice"),
+}
+
+
+@dataclass(frozen=True)
+class TimeAxis:
+    """`dim` is None where the file is one record. A file on (year, month) has a timing for each month."""
+
+    dim: str | None
+    timings: list[Timing]
+    month_dim: str | None = None
+
+
+def find_time_axis(dataset: xr.Dataset, path: Path, cesm_case: bool) -> TimeAxis:
+    name = _time_variable(dataset)
+    if name is None:
+        dim = next((dim for dim in (*_NAMES, *_UNDATED_DIMS) if dim in dataset.sizes), None)
+        if dim in _NAMES and dataset.sizes[dim] != 1:
+            raise InputError(f"{path} has a {dim} dimension with no dates. Add a time coordinate.")
+        return TimeAxis(dim, [_undated(dataset.sizes[dim] if dim else 1)])
+    time = dataset.variables[name]
+    dim = str(time.dims[0]) if time.ndim else None
+    if not time.size:
+        raise InputError(f"{path} has no time steps. Check the selection or the download that made it.")
+    calendar = calendar_name(attribute(time, "calendar", "calendar_type") or attribute(dataset, "calendar"))
+    if _is_climatology(time):
+        return TimeAxis(dim, [_undated(time.size)])
+    if name.lower() in ("year", "years") and " since " not in attribute(time, "units"):
+        axis = _from_year_variable(dataset, time, calendar, path)
+    else:
+        clues = Clues(
+            path,
+            _stated_frequency(dataset, path, dim),
+            cesm_case or (calendar == "noleap" and bool(_CESM_NAMES & set(dataset.variables))),
+            original_axis="bounds" in time.attrs,
+        )
+        stamps = _months(time, attribute(time, "units"), calendar, path).ravel()
+        axis = TimeAxis(dim, [intervals(stamps, _bounds(dataset, name, calendar, path), calendar, clues)])
+    if axis.timings[0].frequency == "annual" and (season := attribute(dataset, "season")):
+        return TimeAxis(dim, [replace(axis.timings[0], season=season)])
+    return axis
+
+
+def _time_variable(dataset: xr.Dataset) -> str | None:
+    """By name, or else by what CF says of it. An axis of the file beats a lone stamp."""
+
+    def rank(name: str) -> tuple[bool, int] | None:
+        variable = dataset.variables[name]
+        if name.lower() in _NAMES and (name.lower() != "t" or variable.dims == (name,)):
+            order = _NAMES.index(name.lower())
+        elif re.match(r"\w+ since \d", attribute(variable, "units")) and (
+            variable.dims == (name,) or attribute(variable, "standard_name") == "time"
+        ):
+            order = _NAMES.index("year") - 1
+        else:
+            return None
+        return (variable.ndim == 0, order) if variable.ndim <= 1 else None
+
+    ranks = [(found, name) for name in map(str, dataset.variables) if (found := rank(name))]
+    return min(ranks)[1] if ranks else None
+
+
+def _undated(count: int) -> Timing:
+    return Timing.of_steps("undated", np.arange(count))
+
+
+def _is_climatology(time: xr.Variable) -> bool:
+    if {"climatology", "climo_period"} & set(time.attrs) and time.size in (1, 4, 12, 365, 366):
+        return True
+    counts_months = re.fullmatch(r"(months?( of (the )?year)?)?", attribute(time, "units").lower())
+    return bool(counts_months) and time.values.tolist() in (list(range(12)), list(range(1, 13)))
+
+
+def _stated_frequency(dataset: xr.Dataset, path: Path, dim: str | None) -> Frequency | None:
+    if "year" in dataset.variables and "month" not in dataset.variables and dataset["year"].dims == (dim,):
+        return "annual"
+    stated = attribute(dataset, "frequency", "time_period_freq", "time_coverage_resolution")
+    words = [*re.split(r"[._]", path.stem.lower()), stated.lower()]
+    matches = (key for word in words for key, pattern in _FREQUENCIES.items() if re.fullmatch(pattern, word))
+    return next(matches, None)
+
+
+def _months(variable: xr.Variable, units: str, calendar: str, path: Path) -> np.ndarray:
+    if variable.dtype.kind == "M":
+        variable = variable.astype("datetime64[s]").astype(str)
+    if variable.dtype.kind not in "iuf":
+        dates = [re.match(r"(\d{4})-?(\d\d)(?:-?(\d\d)(?:[T _](\d\d))?)?", text) for text in texts(variable)]
+        digits = [f"{d[1]}{d[2]}{d[3] or 15}{d[4] or '00'}" if d else "nan" for d in dates]
+        variable, units = xr.Variable("time", np.array(digits, dtype=float)), "yyyymmddhh"
+    values = numbers(variable)
+    if np.isnan(values).any():
+        raise InputError(
+            f"{path} has time steps with no date. The run or the copy that wrote it was cut off."
+        )
+    return from_numbers(values, units, calendar, path)
+
+
+def _bounds(dataset: xr.Dataset, name: str, calendar: str, path: Path) -> np.ndarray | None:
+    time = dataset.variables[name]
+    for candidate in (attribute(time, "bounds"), *(name + ending for ending in _BOUNDS_ENDINGS)):
+        bounds = dataset.variables.get(candidate)
+        if bounds is None or bounds.size != 2 * time.size or bounds.dtype.kind not in "iuf":
+            continue
+        bounds = bounds.compute().transpose(*time.dims, ..., missing_dims="ignore")
+        units = attribute(bounds if " since " in attribute(bounds, "units") else time, "units")
+        if " since " in units and not np.isnan(numbers(bounds)).any():
+            return _months(bounds, units, calendar, path).reshape(-1, 2)
+    return None
+
+
+def _from_year_variable(dataset: xr.Dataset, year: xr.Variable, calendar: str, path: Path) -> TimeAxis:
+    """Years alone, years with months and days beside them, or years and months as two dimensions."""
+    dim = str(year.dims[0]) if year.ndim else None
+    stamps = _months(
+        year if year.dtype.kind in "iuf" else year.astype(float), "years", calendar, path
+    ).ravel()
+    month, day = (dataset.variables.get(name) for name in ("month", "day"))
+    if month is not None and month.dims == year.dims:
+        days = numbers(day).ravel() if day is not None and day.dims == year.dims else np.array(15)
+        stamps = from_dates(stamps // 12, numbers(month).ravel(), days, calendar)
+    elif "month" in dataset.sizes:
+        counted = month is not None and month.dtype.kind in "iuf" and month.values.min() > 0
+        offsets = dataset["month"].values - 1 if counted else range(dataset.sizes["month"])
+        timings = [Timing.of_steps("monthly", stamps // 12 * 12 + offset, calendar) for offset in offsets]
+        return TimeAxis(dim, timings, "month")
+    elif len(np.unique(stamps // 12)) == len(stamps):
+        return TimeAxis(dim, [Timing.of_steps("annual", stamps // 12, calendar)])
+    return TimeAxis(dim, [intervals(stamps, None, calendar, Clues(path))])

@@ -1,0 +1,300 @@
+"""Convert to K, mm/day, m and fractions, and refuse magnitudes that cannot be true."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from climsignal.data.reading.naming import Choice, quantity_of
+from climsignal.data.reading.pieces import MISSING_CODES, Source
+from climsignal.data.reading.timing import DAYS_A_MONTH, Timing
+from climsignal.data.variables import UNITS, VARIABLES, Quantity
+from climsignal.runtime.errors import InputError
+from climsignal.runtime.notices import notify
+from climsignal.sphere.areas import SPHERE_AREA_M2
+from climsignal.sphere.cells import Cells
+
+_GRAVITY = 9.80616
+_FREEZING = 273.15
+_SAMPLED_VALUES = 2**17
+_KEPT_ATTRIBUTES = ("long_name", "global_mean_removed")
+
+_TEMPERATURES = {
+    r"(deg(ree)?s?)?k(elvins?)?": (1.0, 0.0),
+    r"(deg(ree)?s?)?(c|cel[sc]ius|centigrade)": (1.0, _FREEZING),
+    r"(deg(ree)?s?)?f(ahrenheit)?": (5 / 9, _FREEZING - 32 * 5 / 9),
+}
+_METRES = {
+    r"m|met(er|re)s?|gpm": 1.0,
+    r"mm|millimet(er|re)s?|kg/?m-?2": 1e-3,
+    r"cm|centimet(er|re)s?": 1e-2,
+    r"km": 1e3,
+    r"in(ch(es)?)?": 0.0254,
+}
+_DAYS = {r"s|sec(ond)?": 1 / 86400, r"h|hr|hour": 1 / 24, r"3h(r|our)?": 1 / 8, r"d|day": 1.0}
+_MONTH, _YEAR = r"mo(n(th)?)?", r"y(ea)?r|y|a"
+_PERIOD = "|".join([*_DAYS, _MONTH, _YEAR])
+_FRACTIONS = {
+    r"%|percent(age)?": 0.01,
+    r"1|-|frac(tion)?|\(?0-1\)?|unitless|dimensionless|none|m2/?m-?2": 1.0,
+}
+# The units that precipitation is most often in when it is labelled otherwise, and their size in mm/day.
+_USUAL_RAIN_UNITS = {
+    "m/s": 86_400_000,
+    "kg m-2 s-1": 86_400,
+    "m/day": 1000,
+    "mm/day": 1,
+    "mm/month": 1 / DAYS_A_MONTH,
+}
+_TYPICAL_RAIN = 2.8
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    """A variable as stored, with what is needed to judge its values."""
+
+    path: Path
+    choice: Choice
+    attributes: Mapping[str, object]
+    anomaly: str
+    timing: Timing
+    cells: Cells
+    sources: list[Source]
+    """One for each run."""
+
+    @property
+    def units(self) -> str:
+        return str(self.attributes.get("units", self.attributes.get("Units", ""))).strip()
+
+    @cached_property
+    def sample(self) -> tuple[np.ndarray, np.ndarray]:
+        """Numbers and stored values of a few records that are spread over the time axis, and not all empty."""
+        usable = np.flatnonzero(np.isfinite(self.timing.start))
+        count = int(np.clip(_SAMPLED_VALUES // len(self.cells), 2, 24))
+        rows = np.unique(usable[np.linspace(0, len(usable) - 1, count).astype(int)])
+        for source in self.sources:
+            values = replace(source, missing_codes=MISSING_CODES)(rows).astype(float)
+            if np.isfinite(values).any():
+                break
+        return rows, values
+
+    def mean(self, values: np.ndarray) -> float:
+        weights = np.isfinite(values) * self.cells.area
+        return float(np.nansum(values * weights) / weights.sum()) if weights.any() else np.nan
+
+    @property
+    def share_of_globe(self) -> float:
+        """The part of the Earth that the values resolve. A lone series may be of any place."""
+        covered = self.cells.area[np.isfinite(self.sample[1]).any(axis=0)]
+        return covered.sum() / SPHERE_AREA_M2 if len(covered) > 20 else 0.0
+
+    @property
+    def is_wide(self) -> bool:
+        return self.share_of_globe > 0.2
+
+    def refuse(self, problem: str) -> InputError:
+        labelled = f"is in {self.units!r}" if self.units else "has no units"
+        return InputError(
+            f"{self.path}: {self.choice.stored} {labelled}, {problem} Correct its units "
+            f"(in NetCDF: ncatted -a units,{self.choice.stored},o,c,UNITS FILE)."
+        )
+
+    def assume(self, units: str) -> None:
+        notify(f"{self.choice.stored} in {self.path.name} has no units. By its values it is in {units}.")
+
+
+def convert(field: Field) -> tuple[list[Source], dict[str, str]]:
+    """The field's sources in the ensemble's units, and its attributes there."""
+    quantity, anomaly = _quantity(field), field.anomaly
+    scale: float | np.ndarray = 1.0
+    offset = 0.0
+    if quantity == "temperature":
+        scale, offset, anomaly = _temperature(field)
+    elif quantity == "precipitation":
+        scale = _precipitation(field)
+    elif quantity == "fraction":
+        scale = _fraction(field)
+    elif quantity == "length":
+        scale = _length(field)
+    attributes = {key: str(field.attributes[key]) for key in _KEPT_ATTRIBUTES if key in field.attributes}
+    attributes["units"] = UNITS[quantity] if quantity else field.units
+    if field.choice.meaning:
+        attributes["long_name"] = VARIABLES[field.choice.meaning].long_name
+    attributes.setdefault("long_name", field.choice.stored)
+    if anomaly:
+        attributes["anomaly"] = anomaly
+    codes = MISSING_CODES if quantity and field.choice.meaning != "orog" else MISSING_CODES[5:]
+    return [
+        replace(item, scale=scale, offset=offset, missing_codes=codes) for item in field.sources
+    ], attributes
+
+
+def _spelled(units: str) -> str:
+    plain = re.sub(r"of water( equivalent)?|water equivalent|w\.e\.|°|º", "", units.lower()).replace(
+        " per ", "/"
+    )
+    return re.sub(r"[\s_^*.·{}]", "", plain).translate(str.maketrans("⁻¹²−", "-12-"))
+
+
+def _lookup(table: Mapping[str, float], spelled: str) -> float | None:
+    return next((value for pattern, value in table.items() if re.fullmatch(pattern, spelled)), None)
+
+
+def _quantity(field: Field) -> Quantity | None:
+    """A variable of no known name is converted only if its description and units agree on what it is."""
+    quantity = quantity_of(field.choice)
+    description = str(field.attributes.get("long_name", "")).lower()
+    in_degrees = any(re.fullmatch(pattern, _spelled(field.units)) for pattern in _TEMPERATURES)
+    if field.choice.meaning or (quantity and not field.units):
+        return quantity
+    if in_degrees and not re.search(r"range|diff|dev|err|unc|change|trend", description):
+        return (
+            "temperature"
+            if quantity or ("temp" in description and "k" not in _spelled(field.units))
+            else None
+        )
+    return quantity if quantity == "precipitation" and _rain_units(field.units) else None
+
+
+def _temperature(field: Field) -> tuple[float, float, str]:
+    values, spelled, anomaly = field.sample[1], _spelled(field.units), field.anomaly
+    found = next((rule for pattern, rule in _TEMPERATURES.items() if re.fullmatch(pattern, spelled)), None)
+    if spelled and found is None:
+        raise field.refuse("which is not a unit of temperature that is known here: K, degC or degF.")
+    mean, size = field.mean(values), field.mean(np.abs(values))
+    if anomaly and size > 100 and "anomaly" not in field.attributes:
+        anomaly = ""
+    if not anomaly and field.is_wide and size < 6:
+        notify(
+            f"{field.choice.stored} in {field.path.name} is near zero everywhere, and is read as anomalies."
+        )
+        anomaly = "unknown"
+    if found is None:
+        found = (1.0, 0.0 if mean > 150 else _FREEZING)
+        if not anomaly and np.isfinite(mean):
+            field.assume("K" if mean > 150 else "degC")
+    scale, offset = found
+    if anomaly:
+        return scale, 0.0, anomaly
+    if (kelvin := mean * scale + offset) < 170 or kelvin > 345:
+        cause = "The values may be packed, or hold an undeclared fill value."
+        if 170 < mean < 345:
+            cause = "The values look like K."
+        elif -95 < mean < 65:
+            cause = "The values look like degC, or like anomalies, which its long_name should then say."
+        raise field.refuse(f"which makes its mean {kelvin:.4g} K. {cause}")
+    return scale, offset, ""
+
+
+def _rain_units(units: str) -> tuple[float, str] | None:
+    """The amount in mm, and the period, which is empty where the units name none."""
+    for amount, metres in _METRES.items():
+        if match := re.fullmatch(
+            rf"(?:{amount})(?:/(?P<per>{_PERIOD})|(?P<inverse>{_PERIOD})-1)?", _spelled(units)
+        ):
+            return 1000 * metres, match["per"] or match["inverse"] or ""
+    return None
+
+
+def _precipitation(field: Field) -> float | np.ndarray:
+    rows, values = field.sample
+    stored_mean = field.mean(values)
+    likely = min(
+        _USUAL_RAIN_UNITS,
+        key=lambda key: abs(np.log(abs(stored_mean) * _USUAL_RAIN_UNITS[key] / _TYPICAL_RAIN + 1e-30)),
+    )
+    units = field.units
+    if not units:
+        if field.anomaly or not 0.3 < stored_mean * _USUAL_RAIN_UNITS[likely] < 12:
+            raise field.refuse(
+                "and its values do not show which it is in. A table names them as in `pr (mm/day)`."
+            )
+        field.assume(units := likely)
+    scale = _rain_scale(field, units)
+    if not field.anomaly:
+        converted = values * (scale[rows, None] if isinstance(scale, np.ndarray) else scale)
+        mean = field.mean(converted)
+        if mean < _least_rain(field) or mean > (40 if field.is_wide else 1000 if len(rows) < 12 else 100):
+            ratio = f"{_TYPICAL_RAIN / mean:,.0f} times too small" if 0 < mean < 1 else "not possible"
+            cause = (
+                f"The values look like {likely}."
+                if mean > 0
+                else "The values may be anomalies, or unwritten."
+            )
+            raise field.refuse(
+                f"which makes its mean {mean:.3g} mm/day: {'about ' * (0 < mean < 1)}{ratio}. {cause}"
+            )
+    return scale
+
+
+def _least_rain(field: Field) -> float:
+    """The smallest mean, in mm/day, that is believable for the place and the time that were sampled."""
+    whole = field.choice.meaning == "pr"
+    if field.is_wide:
+        return 0.2 if whole else 0.02
+    latitudes = np.abs(field.cells.lat)
+    may_be_desert = ((latitudes > 5) & (latitudes < 42)) | (latitudes > 70) | np.isnan(latitudes)
+    long_enough = len(field.sample[0]) >= 12 and field.timing.frequency != "submonthly"
+    return (
+        0.02
+        if whole and (field.share_of_globe > 0.03 or (long_enough and not may_be_desert.all()))
+        else -0.01
+    )
+
+
+def _rain_scale(field: Field, units: str) -> float | np.ndarray:
+    amount, period = _rain_units(units) or (0.0, "?")
+    timing, name = field.timing, field.choice.stored
+    if days := _lookup(_DAYS, period):
+        return amount / days
+    if re.fullmatch(_MONTH, period):
+        return amount / (timing.days if timing.frequency == "monthly" else DAYS_A_MONTH)
+    if re.fullmatch(_YEAR, period):
+        return amount / (timing.days if timing.frequency == "annual" and not timing.season else 365.25)
+    if period:
+        raise field.refuse(
+            "which is not a unit of precipitation that is known here, such as mm/day or kg m-2 s-1."
+        )
+    if amount == 1000:
+        hourly = timing.frequency == "submonthly" and np.median(timing.days) < 0.9
+        notify(
+            f"{name} is in metres, and is read as ERA5 means it: metres {'an hour' if hourly else 'a day'}."
+        )
+        return amount * (24 if hourly else 1)
+    notify(f"{name} is in {units}, and is read as the total over each time step.")
+    return amount / timing.days
+
+
+def _fraction(field: Field) -> float:
+    highest = float(np.fmax.reduce(field.sample[1], axis=None))
+    scale = _lookup(_FRACTIONS, _spelled(field.units))
+    if scale is None:
+        if field.units:
+            raise field.refuse("which is neither a fraction (1) nor percent (%).")
+        scale = 0.01 if highest > 1.5 else 1.0
+    if highest * scale > 1.5:
+        cause = "The values look like percent." if highest <= 101 else "It may hold flags or fill values."
+        raise field.refuse(f"but reaches {highest:g}. {cause}")
+    if scale < 1 and field.is_wide and 0.5 < highest <= 1.01 and not field.anomaly:
+        raise field.refuse(f"but reaches only {highest:.3g}. The values look like fractions (units 1).")
+    return scale
+
+
+def _length(field: Field) -> float:
+    spelled = _spelled(field.units)
+    if field.choice.meaning == "orog" and (
+        re.fullmatch(r"m2/?s-?2", spelled) or (not spelled and field.choice.stored == "PHIS")
+    ):
+        return 1 / _GRAVITY
+    scale = _lookup(_METRES, spelled or "m")
+    if scale is None:
+        raise field.refuse("which is not a unit of length that is known here, such as m or mm.")
+    if (
+        field.choice.meaning == "orog"
+        and (highest := np.fmax.reduce(field.sample[1], axis=None) * scale) > 9000
+    ):
+        raise field.refuse(f"but reaches {highest:,.0f} m. The values look like geopotential (m2 s-2).")
+    return scale
