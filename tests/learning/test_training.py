@@ -57,6 +57,15 @@ def test_divergence_stops_training_and_leaves_finite_weights():
     assert all(weight.isfinite().all() for weight in network.parameters())
 
 
+def test_one_batch_that_overflows_is_skipped():
+    network, task = problem(0.0)
+    factors = iter([1, 1, np.inf])
+    overflowing = replace(task, loss=lambda rows: task.loss(rows) * next(factors, 1))
+    log = train(network, overflowing, replace(PLAN, epochs=30), CPU)
+    assert log.stopped_by == "epochs" and np.isfinite(log.curves[1]["training_loss"])
+    assert log.best_validation_loss < 0.05 * log.curves[0]["validation_loss"]
+
+
 def test_a_killed_run_resumes_to_the_same_weights_and_curves(tmp_path):
     command = [sys.executable, SCRIPT, tmp_path, "dropout", "13"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as victim:

@@ -125,7 +125,7 @@ class _Training:
             self.checkpoints = replace(checkpoints, fingerprint=self._fingerprint(checkpoints.fingerprint))
         self.log = TrainingLog()
         self.best = self._weights()
-        self.loss_sum = torch.zeros((), device=device)
+        self.loss_sum = torch.zeros(2, device=device)  # Over this epoch's sound steps, and their count.
         self._resume()
         self.started = time.monotonic() - self.log.seconds
         self.saved_at = self.log.seconds
@@ -179,10 +179,14 @@ class _Training:
             loss = objective(batches, index)
         self.optimiser.zero_grad()
         loss.backward()
-        if self.plan.clip_norm:
-            nn.utils.clip_grad_norm_(self.network.parameters(), self.plan.clip_norm, foreach=True)
-        self.optimiser.step()
-        self.loss_sum += distributed.mean_over_processes(loss.detach().float())
+        norm = nn.utils.clip_grad_norm_(
+            self.network.parameters(), self.plan.clip_norm or math.inf, foreach=True
+        )
+        # One batch that overflows must not ruin days of training.
+        if norm.isfinite():
+            self.optimiser.step()
+            self.loss_sum[0] += distributed.mean_over_processes(loss.detach().float())
+            self.loss_sum[1] += 1
         self.log.steps += 1
         self.log.epochs = self.log.steps / self.steps_per_epoch
         self.log.seconds = distributed.from_main_process(time.monotonic() - self.started)
@@ -201,10 +205,10 @@ class _Training:
         return min(1.0, max(self.log.epochs / self.plan.epochs, by_clock if by_clock > _CLOCK_GRACE else 0))
 
     def _end_epoch(self, steps: int, out_of_time: bool) -> None:
-        training_loss = self.loss_sum.item() / steps
+        total, sound = self.loss_sum.tolist()
         self.loss_sum.zero_()
-        self._validate(training_loss)
-        if not math.isfinite(training_loss):
+        self._validate(total / sound if sound else math.nan)
+        if sound < steps / 2:
             self.log.stopped_by = "divergence"
         elif self.log.epochs >= self.plan.epochs:
             self.log.stopped_by = "epochs"

@@ -1,0 +1,216 @@
+"""The paper's fully connected network: each cell's fields from the date, its position and its aerosol."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from itertools import combinations
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from climsignal.data.forcing import AEROSOL_COLUMNS
+from climsignal.emulator.engine import Departure, ForcingYear
+from climsignal.emulator.layout import Layout
+from climsignal.emulator.paper.dense import fast_dtype
+from climsignal.emulator.paper.fitting import Lessons, seeded
+from climsignal.emulator.paper.months import Month
+from climsignal.emulator.paper.perceptron import LAYERS, PAPER_UNITS, Perceptron, ThinnedNetwork
+from climsignal.emulator.paper.scaling import Scaling
+from climsignal.emulator.paper.scope import Scope, annual_inputs, tolerance
+from climsignal.emulator.runs import Run, RunSet
+from climsignal.emulator.settings import EmulatorSettings
+from climsignal.learning.distributed import join_processes
+from climsignal.runtime.errors import InputError
+from climsignal.runtime.limits import require_memory
+from climsignal.runtime.notices import notify
+
+# At the paper's width. Adam moves a layer's output in proportion to its fan-in, so narrower ones take more.
+_LEARNING_RATE = 1e-3
+_REFERENCE_ROWS = 256
+_TYPICAL_DEPTH = 0.25
+_COLUMNS = {"month": [0], "year": [1], "latitude": [4], "longitude": [2, 3], "aerosol depth": [5]}
+_MONTHS = np.arange(12)
+
+
+@dataclass
+class FcnnState:
+    members: Sequence[int]
+    seed: int
+    shuffled: tuple[str, np.random.Generator] | None = None
+
+
+class FcnnEngine:
+    """A member is one dropout sample, and the paper's prediction is the mean of 48.
+
+    Forcing columns other than aerosol are inputs only where the training scenarios differ in them.
+    `summary["forcing_ranges"]` holds the least and greatest value of each of those.
+    """
+
+    def __init__(
+        self, layout: Layout, settings: EmulatorSettings, summary: dict[str, Any], device: torch.device
+    ) -> None:
+        self.settings, self.summary, self.device = settings, summary, device
+        self.scope, self.dtype = Scope(**summary["scope"]), fast_dtype(device)
+        self.ranges: dict[str, list[float]] = summary["forcing_ranges"]
+        self.positions = layout.cells.positions
+        shapes = np.polynomial.legendre.legvander(self.positions[:, 2], 2)
+        self.aerosol_shapes = shapes @ np.equal.outer(AEROSOL_COLUMNS, np.array(settings.inputs, dtype=str))
+        self.columns = {**_COLUMNS, **{name: [6 + index] for index, name in enumerate(self.ranges)}}
+        idle = () if self.aerosol_shapes.any() else ("aerosol depth",)
+        self.shuffled_inputs = tuple(name for name in self.columns if name not in idle)
+        units = settings.width or PAPER_UNITS
+        needed = 4.0 * LAYERS * units * 5 * (units + len(layout.cells))
+        require_memory(needed, "This fcnn", "Choose a smaller --width.")
+        with seeded(settings.seed):
+            self.network = Perceptron(6 + len(self.ranges), len(layout.variables), units, settings.dropout)
+        self.scaling = Scaling(layout)
+        self.parts = nn.ModuleDict({"network": self.network, "scaling": self.scaling}).to(device).eval()
+
+    @classmethod
+    def fit(cls, data: RunSet, settings: EmulatorSettings, device: torch.device, work: Path | None) -> Self:
+        join_processes(device)
+        ranges = _differing_forcing(data.runs)
+        unseen = [name for name in settings.inputs if name not in (*AEROSOL_COLUMNS, *ranges)]
+        summary = {"scope": asdict(Scope.of("fcnn", data.runs, unseen)), "forcing_ranges": ranges}
+        engine = cls(data.layout, settings, summary, device)
+        engine._learn(Lessons.of(data), work)
+        return engine
+
+    @classmethod
+    def restore(
+        cls,
+        layout: Layout,
+        settings: EmulatorSettings,
+        summary: dict[str, Any],
+        weights: dict[str, Tensor],
+        device: torch.device,
+    ) -> Self:
+        engine = cls(layout, settings, summary, device)
+        engine.parts.load_state_dict(weights)
+        return engine
+
+    def weights(self) -> dict[str, Tensor]:
+        return self.parts.state_dict()
+
+    def start(self, departure: Departure) -> FcnnState:
+        if set(self.settings.inputs) <= set(AEROSOL_COLUMNS):
+            # With no greenhouse column to compare, only its name says that a scenario is a known one.
+            self.scope.check_scenario(departure.scenario)
+        if departure.replicates is not None:
+            raise InputError("fcnn draws no weather, so it gives no risks. Use --model default.")
+        if self.settings.dropout:
+            notify(
+                f"An fcnn member is one dropout sample, and its prediction is the mean of "
+                f"{self.settings.fewest_members}. Their spread is uncalibrated uncertainty, not weather."
+            )
+        elif len(departure.members) > 1:
+            notify("Without dropout, the members of an fcnn are all the same.")
+        return FcnnState(departure.members, departure.seed)
+
+    def step(self, state: FcnnState, forcing: ForcingYear) -> Tensor:
+        self.scope.check_year(forcing, self.settings.inputs)
+        rows = [self._maps(forcing.year, _MONTHS, inputs) for inputs in forcing.inputs]
+        return torch.stack(
+            [self._draw(rows[n % len(rows)], state.seed, member) for n, member in enumerate(state.members)]
+        )
+
+    def step_one_ahead(self, state: FcnnState, forcing: ForcingYear, truth: np.ndarray) -> Tensor:
+        """The network takes no earlier month, so `truth` is no help to it."""
+        self.scope.check_year(forcing, self.settings.inputs)
+        rows = self._maps(forcing.year, _MONTHS, forcing.inputs[0])
+        if state.shuffled:
+            name, generator = state.shuffled
+            rows[..., self.columns[name]] = self._others(name, rows, generator)
+        return self._mean(rows, state.seed)
+
+    def shuffle(self, state: FcnnState, name: str, rng: np.random.Generator) -> None:
+        """From now on `step_one_ahead` gets the input `name` from other dates or other cells."""
+        state.shuffled = name, rng
+
+    def _others(self, name: str, rows: Tensor, generator: np.random.Generator) -> Tensor:
+        columns = self.columns[name]
+        if name in ("latitude", "longitude"):
+            return rows[:, generator.permutation(rows.shape[1])][..., columns]
+        if name in ("month", "year"):
+            return self._tensor(self.scope.clock(*self.scope.random_dates(generator, 12)))[:, None, columns]
+        low, high = (0, self.summary["deepest_aerosol"] / _TYPICAL_DEPTH) if columns == [5] else (-1, 1)
+        return self._tensor(generator.uniform(low, high, (12, 1, 1)))
+
+    def _learn(self, lessons: Lessons, work: Path | None) -> None:
+        data = lessons.training.data
+        self.scaling.measure(data)
+        shares = self._tensor(data.layout.weights).T
+        dates = np.concatenate([np.arange(12 * run.first_year, 12 * run.last_year + 12) for run in data.runs])
+        inputs = np.concatenate([run.schedule.between(run.first_year, run.last_year)[0] for run in data.runs])
+
+        def rows_of(month: Month) -> Tensor:
+            return self._maps(month.year, [month.month], month.inputs[None])
+
+        def loss(month: Month) -> Tensor:
+            when, where = (torch.randint(len(a), (_REFERENCE_ROWS,)).numpy() for a in (dates, self.positions))
+            reference = self._rows(dates[when] // 12, dates[when] % 12, inputs[when], where)
+            outputs = self.network(torch.cat([reference, rows_of(month)[0]]), _REFERENCE_ROWS)
+            errors = outputs[_REFERENCE_ROWS:] - self.scaling.standard(self._tensor(month.fields))
+            return (errors.square() * shares).sum(0).mean()
+
+        rate = _LEARNING_RATE * (PAPER_UNITS / max(self.network.units, 32)) ** 0.5
+        log = lessons.teach(self.network, loss, rate, self.settings, self.device, work)
+        means = self._mean(torch.cat([rows_of(month) for month in lessons.validation]), self.settings.seed)
+        self.summary |= {
+            "training": log,
+            "skill": lessons.skill(means),
+            "held_out": lessons.held_out,
+            "deepest_aerosol": float((inputs @ self.aerosol_shapes.mean(0)).max()),
+        }
+
+    def _rows(self, year: ArrayLike, month: ArrayLike, inputs: np.ndarray, cells: np.ndarray) -> Tensor:
+        """(..., feature), from dates, (..., input) forcing and cell numbers that broadcast together."""
+        depth = np.maximum((inputs * self.aerosol_shapes[cells]).sum(-1, keepdims=True), 0)
+        parts = [self.scope.clock(year, month), self.positions[cells], depth / _TYPICAL_DEPTH]
+        for name, (low, high) in self.ranges.items():
+            parts.append(2 * (inputs[..., [self.settings.inputs.index(name)]] - low) / (high - low) - 1)
+        return torch.cat([self._tensor(part).expand(*depth.shape[:-1], -1) for part in parts], dim=-1)
+
+    def _maps(self, year: int, months: ArrayLike, inputs: np.ndarray) -> Tensor:
+        """(month, cell, feature), from (month, input)."""
+        return self._rows(year, np.asarray(months)[:, None], inputs[:, None], np.arange(len(self.positions)))
+
+    def _draw(self, rows: Tensor, seed: int, member: int) -> Tensor:
+        network = ThinnedNetwork(self.network, self.network.masks(seed, member), self.dtype)
+        return self.scaling.physical(network(rows.flatten(0, 1)).view(*rows.shape[:2], -1))
+
+    def _mean(self, rows: Tensor, seed: int) -> Tensor:
+        total = self._draw(rows, seed, 0).double()
+        for member in range(1, self.settings.fewest_members):
+            total += self._draw(rows, seed, member)
+        return (total / self.settings.fewest_members).float()
+
+    def _tensor(self, values: np.ndarray) -> Tensor:
+        return torch.tensor(values, dtype=torch.float32, device=self.device)
+
+
+def _differing_forcing(runs: Sequence[Run]) -> dict[str, list[float]]:
+    """The range of each input, aerosol aside, in which runs of the same year differ."""
+    annual, columns = annual_inputs(runs), runs[0].schedule.columns
+    tolerances = np.array([tolerance(annual[..., index]) for index in range(len(columns))])
+    differing = np.zeros(len(columns), bool)
+    apart: dict[tuple[str, ...], bool] = {}
+    for (one, its), (other, theirs) in combinations(zip(runs, annual, strict=True), 2):
+        differs = (np.abs(its - theirs) > tolerances).any(0)
+        differing |= differs
+        if one.scenario != other.scenario and set(one.years) & set(other.years):
+            pair = tuple(sorted([one.scenario, other.scenario]))
+            apart[pair] = apart.get(pair, False) or differs.any()
+    for pair in (pair for pair, told in apart.items() if not told):
+        raise InputError(
+            f"No input tells {' from '.join(pair)}, so fcnn would blend them. Name a forcing column in which "
+            "they differ with --inputs, give their aerosol with --aerosol, or give the files of one."
+        )
+    return {
+        name: [float(np.nanmin(annual[..., index])), float(np.nanmax(annual[..., index]))]
+        for index, name in enumerate(columns)
+        if differing[index] and name not in AEROSOL_COLUMNS
+    }
