@@ -1,5 +1,96 @@
 """`climsignal emulator fit` and `run`."""
 
+from pathlib import Path
+from typing import Annotated, Literal
+
 import typer
 
+from climsignal.cli import emulator_options as shared
+from climsignal.cli.options import (
+    Device,
+    Files,
+    OutFolder,
+    Overwrite,
+    Scheduler,
+    Seed,
+    parse_names,
+    parse_years,
+    print_finding,
+)
+
 app = typer.Typer()
+
+
+@app.command()
+def fit(
+    files: Files,
+    out: OutFolder,
+    forcing: shared.Forcing = None,
+    inputs: shared.Inputs = None,
+    variables: shared.Variables = None,
+    aerosol: shared.Aerosol = None,
+    scenario_map: shared.ScenarioMap = None,
+    static: shared.Static = None,
+    model: Annotated[
+        Literal["default", "linear", "gcnn", "fcnn"], typer.Option(help="gcnn and fcnn are the paper's.")
+    ] = "default",
+    width: shared.Width = None,
+    epochs: shared.Epochs = None,
+    max_minutes: shared.MaxMinutes = None,
+    layer: Annotated[str, typer.Option(metavar="NAME", help="gcnn: the graph layer.")] = "FiLMConv",
+    dropout: Annotated[float, typer.Option(metavar="P", help="fcnn: the share of units dropped.")] = 0.3,
+    difference: Annotated[
+        bool, typer.Option("--difference", help="fcnn: learn injection runs minus their controls.")
+    ] = False,
+    seed: Seed = 0,
+    device: Device = "auto",
+    overwrite: Overwrite = False,
+) -> None:
+    """Learn a climate model from its monthly runs. After a kill, the same command resumes."""
+    from climsignal.emulator.emulator import Emulator
+    from climsignal.workflows.emulator import fit_files
+
+    emulator = Emulator(
+        device,
+        model=model,
+        inputs=parse_names(inputs),
+        variables=parse_names(variables) or None,
+        aerosol=aerosol,
+        scenario_map=shared.parse_scenario_map(scenario_map),
+        width=width,
+        epochs=epochs,
+        max_minutes=max_minutes,
+        layer=layer,
+        dropout=dropout,
+        difference=difference,
+        seed=seed,
+    )
+    if report := fit_files(emulator, files, forcing, static, out, overwrite):
+        print_finding(report.finding, out)
+
+
+@app.command()
+def run(
+    model: shared.Model,
+    scenario: Annotated[str, typer.Option(metavar="NAME", help="A scenario of the forcing table.")],
+    years: Annotated[str, typer.Option(metavar="FIRST:LAST", help="Both included, such as 2015:2099.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Ends in .nc or .zarr.")],
+    forcing: shared.Forcing = None,
+    members: Annotated[int | None, typer.Option(metavar="N", help="Default: 1, or 48 for fcnn.")] = None,
+    hold_forcing: Annotated[
+        int | None, typer.Option(metavar="YEAR", help="Keep this year's forcing from then on.")
+    ] = None,
+    initial: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Start from this run's December before the first year.")
+    ] = None,
+    compress: Annotated[bool, typer.Option("--compress", help="Smaller, and slower to write.")] = False,
+    seed: Seed = 0,
+    device: Device = "auto",
+    scheduler: Scheduler = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Draw members of a scenario, and stream them to disk."""
+    from climsignal.workflows.emulator import RunRequest, run_to_file
+
+    request = RunRequest(scenario, parse_years(years, "--years"), members, seed, hold_forcing)
+    typer.echo(run_to_file(model, forcing, request, out, initial, compress, device, scheduler, overwrite))

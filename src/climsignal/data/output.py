@@ -2,8 +2,8 @@
 
 import math
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -75,18 +75,31 @@ def write_dataset(data: xr.Dataset, path: str | Path) -> None:
                 arrays[name][tuple(place.get(str(dim), slice(None)) for dim in field.dims)] = field.values
 
 
+def open_for_writing(
+    data: xr.Dataset, path: Path, chunks: tuple[int, ...], compress: bool
+) -> AbstractContextManager[Any]:
+    """Lay out a file for `data`, whose values are lazy stand-ins, and yield its arrays to be filled."""
+    data = _with_cf_metadata(data)
+    if check_ending(path) == ".zarr":
+        return _open_zarr(data, path, {"chunks": chunks} | ({} if compress else {"compressors": None}))
+    return _open_netcdf(data, path, {"chunksizes": chunks, "zlib": compress, "complevel": int(compress)})
+
+
 @contextmanager
-def _open_netcdf(data: xr.Dataset, path: Path) -> Iterator[Any]:
+def _open_netcdf(data: xr.Dataset, path: Path, storage: Mapping[str, Any] | None = None) -> Iterator[Any]:
     """Write all but the lazy values, and yield the arrays by name."""
-    data.to_netcdf(path, engine="netcdf4", compute=False)
+    encoding = dict.fromkeys(data.data_vars, storage) if storage else None
+    data.to_netcdf(path, engine="netcdf4", encoding=encoding, compute=False)
     with netCDF4.Dataset(path, "a") as file:
         yield file.variables
 
 
 @contextmanager
-def _open_zarr(data: xr.Dataset, path: Path) -> Iterator[Any]:
+def _open_zarr(data: xr.Dataset, path: Path, storage: Mapping[str, Any] | None = None) -> Iterator[Any]:
     """Format 2 is the one that stores text in a way that every reader knows."""
-    encoding = {name: {"chunks": _zarr_chunks(field)} for name, field in data.items() if field.ndim}
+    encoding = {
+        name: storage or {"chunks": _zarr_chunks(field)} for name, field in data.items() if field.ndim
+    }
     with warnings.catch_warnings(action="ignore", category=xr.SerializationWarning):
         data.to_zarr(path, mode="w-", zarr_format=2, encoding=encoding, compute=False, safe_chunks=False)
     yield zarr.open_group(path, mode="r+")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from climsignal.data.forcing import AEROSOL_COLUMNS, monthly_forcing
+from climsignal.data.forcing import AEROSOL_COLUMNS, monthly_forcing, scenario_key
 from climsignal.emulator.schedule import Schedule
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import notify
@@ -74,14 +74,14 @@ def aerosol_columns_in_use(table: pd.DataFrame | None, scenarios: Sequence[str])
     """The aerosol columns that are not all zero or empty in these scenarios."""
     if table is None:
         return []
-    rows = table[table["scenario"].str.casefold().isin([name.casefold() for name in scenarios])]
+    rows = table[table["scenario"].map(scenario_key).isin([scenario_key(name) for name in scenarios])]
     return [column for column in AEROSOL_COLUMNS if column in rows and rows[column].fillna(0).any()]
 
 
 def _members(table: pd.DataFrame, scenario: str) -> list[str | None]:
     if "member" not in table:
         return [None]
-    named = table.loc[table["scenario"].str.casefold() == scenario.casefold(), "member"].dropna()
+    named = table.loc[table["scenario"].map(scenario_key) == scenario_key(scenario), "member"].dropna()
     return [member for member in named.unique() if member] or [None]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -13,10 +13,13 @@ from numpy.typing import ArrayLike
 from pydantic import ValidationError
 
 from climsignal.emulator.coverage import Coverage, annual_means
+from climsignal.emulator.default.engine import DefaultEngine
+from climsignal.emulator.drawing import Drawing
 from climsignal.emulator.drivers import Drivers, aerosol_columns_in_use
 from climsignal.emulator.engine import Departure, Engine, ForcingYear
 from climsignal.emulator.gathering import complete_settings, gather_like, gather_training
 from climsignal.emulator.layout import Layout
+from climsignal.emulator.paper.difference import feedback_minus_control
 from climsignal.emulator.record import TrainingRecord
 from climsignal.emulator.runs import Run, RunSet
 from climsignal.emulator.schedule import Schedule, remember
@@ -25,9 +28,6 @@ from climsignal.learning.device import choose_device
 from climsignal.learning.saved import SavedModel, read_model, write_model
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.writing import staged
-
-if TYPE_CHECKING:
-    from climsignal.emulator.default.engine import DefaultEngine
 
 _ENGINES = {
     "default": ("default.engine", "DefaultEngine"),
@@ -72,6 +72,7 @@ class Emulator:
             ) from None
         self.device = choose_device(device)
         self._fitted: Fitted | None = None
+        self.training_runs: Sequence[Run] = ()  # Set by `fit`, and not saved.
 
     def fit(
         self,
@@ -83,9 +84,11 @@ class Emulator:
         """Learn from monthly `runs`. With a `work` folder, training resumes there after a kill."""
         self.settings = complete_settings(self.settings, runs, forcing)
         data, drivers = gather_training(runs, forcing, self.settings, static)
+        data = feedback_minus_control(data) if self.settings.difference else data
         engine = _engine_class(self.settings.model).fit(data, self.settings, self.device, work)
         record = TrainingRecord.of(data.runs, runs)
         self._fitted = Fitted(data.layout, drivers, Coverage.of(data.runs), record, engine)
+        self.training_runs = data.runs
         return self
 
     @property
@@ -121,9 +124,7 @@ class Emulator:
         hold_forcing: int | None = None,
         initial: xr.Dataset | None = None,
     ) -> xr.Dataset:
-        """An ensemble in memory, with `extrapolated(simulation, time)`. `drawing.write_run` streams to disk."""
-        from climsignal.emulator.drawing import Drawing
-
+        """An ensemble in memory, with `extrapolated(simulation, time)`."""
         return Drawing.plan(self, forcing, scenario, years, members, seed, hold_forcing, initial).in_memory()
 
     def schedule(self, forcing: pd.DataFrame | None, scenario: str, first_year: int) -> Schedule:
@@ -195,8 +196,6 @@ class Emulator:
         self, forcing: pd.DataFrame | None, scenario: str, years: tuple[int, int]
     ) -> xr.Dataset:
         """The forced response as an ensemble of one member."""
-        from climsignal.emulator.drawing import Drawing
-
         return replace(Drawing.plan(self, forcing, scenario, years), noise_free=True).in_memory()
 
     def linear_baseline(self) -> "Emulator":
@@ -211,7 +210,8 @@ class Emulator:
         """Other runs on this emulator's cells, each with the schedule to emulate it by."""
         names = {**self.settings.scenario_map, **(scenario_map or {})}
         settings = self.settings.model_copy(update={"scenario_map": names})
-        return gather_like(runs, forcing, settings, self.layout, self.fitted.drivers)
+        data = gather_like(runs, forcing, settings, self.layout, self.fitted.drivers)
+        return feedback_minus_control(data) if settings.difference else data
 
     def seen_years(self, run: Run) -> list[int]:
         """The years of `run` that were trained on, recognised by their values whatever its name."""
@@ -259,9 +259,7 @@ class Emulator:
             ) from cause
         return emulator
 
-    def _default_engine(self) -> "DefaultEngine":
-        from climsignal.emulator.default.engine import DefaultEngine
-
+    def _default_engine(self) -> DefaultEngine:
         if not isinstance(engine := self.fitted.engine, DefaultEngine):
             raise InputError(
                 f"The {self.settings.model} model has no forced response. Use default or linear."

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from climsignal.data.forcing import AEROSOL_COLUMNS
+from climsignal.data.forcing import AEROSOL_COLUMNS, scenario_key
 from climsignal.data.variables import canonical_name
 from climsignal.emulator.aerosol import (
     STRATOSPHERIC,
@@ -106,8 +106,8 @@ class _Stretch:
 
 
 def _table_name(settings: EmulatorSettings, scenario: str) -> str:
-    names = {given.casefold(): name for given, name in settings.scenario_map.items()}
-    return names.get(scenario.casefold(), str(scenario))
+    names = {scenario_key(given): name for given, name in settings.scenario_map.items()}
+    return names.get(scenario_key(scenario), str(scenario))
 
 
 def _check_ensemble(ensemble: xr.Dataset, settings: EmulatorSettings) -> None:

@@ -97,6 +97,13 @@ class RunSet:
     def month_count(self) -> int:
         return 12 * sum(len(run.years) for run in self.runs)
 
+    def describe(self, beside: "RunSet") -> str:
+        """These validation runs in words, given the training runs that they were split from."""
+        labels = list(dict.fromkeys(run.label for run in self.runs))
+        names = ", ".join(labels) if len(labels) < 5 else f"{len(labels)} runs"
+        whole = not {run.label for run in beside.runs} & set(labels)
+        return names if whole else f"{self.month_count // 12} scattered years of {names}"
+
     def split(self) -> tuple["RunSet", "RunSet"]:
         """Runs to train on, and runs to validate on.
 

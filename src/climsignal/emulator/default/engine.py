@@ -1,0 +1,164 @@
+"""The `default` and `linear` models: deviates of the weather, mapped through each cell's distribution."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+from torch import Tensor
+
+from climsignal.emulator.default.bootstrap import Bootstrap
+from climsignal.emulator.default.fitting import Learned, bounds_of, learn, network_width
+from climsignal.emulator.default.forced import ForcedResponse
+from climsignal.emulator.default.local import LocalStatistics
+from climsignal.emulator.default.marginals import Marginals
+from climsignal.emulator.default.modes import Dynamics, pooling
+from climsignal.emulator.default.quantiles import Quantiles
+from climsignal.emulator.default.shaping import Scales, new_network
+from climsignal.emulator.default.variability import Variability
+from climsignal.emulator.default.weather import Weather
+from climsignal.emulator.engine import Departure, ForcingYear
+from climsignal.emulator.layout import Layout
+from climsignal.emulator.runs import RunSet
+from climsignal.emulator.settings import EmulatorSettings
+
+
+@dataclass
+class _Members:
+    weather: Weather
+    replicates: np.ndarray | None
+    """Each member's row of `weights`."""
+    weights: Tensor | None
+
+
+class DefaultEngine:
+    def __init__(
+        self, layout: Layout, learned: Learned, model: str, summary: dict[str, Any], device: torch.device
+    ) -> None:
+        self.summary, self._layout, self._learned, self._device = summary, layout, learned, device
+        self._marginals = learned.marginals(layout, model).to(device)
+        dynamics, variability = learned.variability[model]
+        self._dynamics, self._variability = dynamics.to(device), variability.to(device)
+
+    @classmethod
+    def fit(cls, data: RunSet, settings: EmulatorSettings, device: torch.device, work: Path | None) -> Self:
+        learned, summary = learn(data, settings, device, work)
+        return cls(data.layout, learned, settings.model, summary, device)
+
+    @classmethod
+    def restore(
+        cls,
+        layout: Layout,
+        settings: EmulatorSettings,
+        summary: dict[str, Any],
+        weights: dict[str, Tensor],
+        device: torch.device,
+    ) -> Self:
+        forced, local = ForcedResponse.restore(weights, "forced"), LocalStatistics.restore(weights, "local")
+        network = None
+        if settings.model == "default":
+            network = (
+                new_network(len(layout.variables), network_width(settings)),
+                Scales.restore(weights, "scales"),
+            )
+            network[0].load_state_dict({name: weights[f"network.{name}"] for name in network[0].state_dict()})
+        variability = {
+            str(model): (Dynamics.restore(weights, f"{model}.dynamics"), Variability.restore(weights, model))
+            for model in (settings.model, "linear")
+        }
+        linear = Marginals(forced, local, bounds_of(layout))
+        learned = Learned(linear, Bootstrap.restore(weights, "bootstrap"), network, variability)
+        return cls(layout, learned, settings.model, summary, device)
+
+    def weights(self) -> dict[str, Tensor]:
+        learned = self._learned
+        weights = learned.linear.forced.named("forced") | learned.linear.local.named("local")
+        weights |= learned.bootstrap.named("bootstrap")
+        for model, (dynamics, variability) in learned.variability.items():
+            weights |= dynamics.named(f"{model}.dynamics") | variability.named(model)
+        if learned.network:
+            weights |= learned.network[0].state_dict(prefix="network.") | learned.network[1].named("scales")
+        return weights
+
+    def without_network(self) -> "DefaultEngine":
+        skill = {
+            name: {score: scores.get(f"{score}_linear", value) for score, value in scores.items()}
+            for name, scores in self.summary["skill"].items()
+        }
+        summary = {"held_out": self.summary["held_out"], "skill": skill}
+        return DefaultEngine(self._layout, self._learned, "linear", summary, self._device)
+
+    @torch.no_grad()
+    def start(self, departure: Departure) -> _Members:
+        weather = Weather(self._dynamics, self._variability, departure.seed, departure.members)
+        if departure.initial is not None and departure.initial_memory is not None:
+            for start in range(0, len(departure.initial), 12):
+                year = slice(start, start + 12)
+                self._follow(weather, departure.initial_memory[:1, year], departure.initial[year])
+        if departure.replicates is None:
+            return _Members(weather, None, None)
+        distinct, rows = np.unique(departure.replicates, return_inverse=True)
+        return _Members(weather, rows, self._bootstrap.weights(distinct.tolist()))
+
+    @torch.no_grad()
+    def step(self, state: _Members, forcing: ForcingYear) -> Tensor:
+        normal = state.weather.advance().unflatten(-1, self._layout.valid.shape).transpose(0, 1)
+        fields = torch.empty(normal.shape, device=self._device)
+        for members, cells, quantiles in self._tiles(state, forcing, len(fields)):
+            fields[members, ..., cells] = quantiles.at(normal[members, ..., cells])
+        return fields
+
+    @torch.no_grad()
+    def expected(self, state: _Members, forcing: ForcingYear) -> Tensor:
+        """The mean of endless members: (member or 1, 12, variable, cell)."""
+        count = len(forcing.memory) if state.replicates is None else len(state.replicates)
+        fields = torch.empty(count, 12, *self._layout.valid.shape, device=self._device)
+        for members, cells, quantiles in self._tiles(state, forcing, count):
+            fields[members, ..., cells] = quantiles.mean()
+        return fields
+
+    @torch.no_grad()
+    def step_one_ahead(self, state: _Members, forcing: ForcingYear, truth: np.ndarray) -> Tensor:
+        shape = (12, *self._layout.valid.shape)
+        centre = self._follow(state.weather, forcing.memory[:1], truth).view(shape)
+        spread, fields = self._variability.surprise.view(shape), torch.empty_like(centre)
+        for _, cells, quantiles in self._marginals.tiles(forcing.memory[:1]):
+            fields[..., cells] = quantiles.mean(centre[..., cells], spread[..., cells])[0]
+        return fields
+
+    def _follow(self, weather: Weather, memory: np.ndarray, truth: np.ndarray) -> Tensor:
+        deviates = self._marginals.deviates(memory, np.asarray(truth, np.float32)[None])
+        return weather.follow(deviates[0].flatten(1), self._pool)
+
+    def _tiles(
+        self, state: _Members, forcing: ForcingYear, count: int
+    ) -> Iterator[tuple[slice | Tensor, slice, Quantiles]]:
+        """Members, cells and their distributions. Members that share a forced state share the work."""
+        memory = forcing.memory
+        if state.weights is None or state.replicates is None:
+            size = self._marginals.rows_a_tile
+            for rows, cells, quantiles in self._marginals.tiles(memory):
+                shared = [slice(first, first + 4 * size) for first in range(0, count, 4 * size)]
+                yield from (
+                    (members, cells, quantiles) for members in ([rows] if len(memory) > 1 else shared)
+                )
+        elif len(memory) > 1:
+            yield from self._marginals.tiles(memory, (self._bootstrap, state.weights[state.replicates]))
+        else:
+            memory = np.broadcast_to(memory, (len(state.weights), *memory.shape[1:]))
+            for rows, cells, quantiles in self._marginals.tiles(memory, (self._bootstrap, state.weights)):
+                for row in range(len(quantiles.median)):
+                    members = torch.from_numpy(np.flatnonzero(state.replicates == rows.start + row))
+                    yield members.to(self._device), cells, quantiles.row(row)
+
+    @cached_property
+    def _bootstrap(self) -> Bootstrap:
+        return self._learned.bootstrap.to(self._device)
+
+    @cached_property
+    def _pool(self) -> csr_array:
+        return pooling(self._layout, self._learned.linear.local.spread.mean(0).numpy())

@@ -1,0 +1,107 @@
+"""The order in which the default emulator is learned."""
+
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+
+from climsignal.emulator.default.bootstrap import Bootstrap, fit_bootstrap
+from climsignal.emulator.default.departures import write_departures
+from climsignal.emulator.default.forced import Regression, fit_forced
+from climsignal.emulator.default.local import fit_local
+from climsignal.emulator.default.marginals import Marginals
+from climsignal.emulator.default.modes import Dynamics, pooling
+from climsignal.emulator.default.network import ShapeNetwork
+from climsignal.emulator.default.sample import Sample, choose_cells
+from climsignal.emulator.default.shaping import Clues, Scales, new_network
+from climsignal.emulator.default.training import held_out_skill, train_network
+from climsignal.emulator.default.variability import Variability, fit_variability
+from climsignal.emulator.layout import Layout
+from climsignal.emulator.runs import RunSet
+from climsignal.emulator.schedule import MEMORY_YEARS
+from climsignal.emulator.settings import EmulatorSettings
+from climsignal.learning.distributed import join_processes
+from climsignal.runtime.errors import InputError
+from climsignal.runtime.limits import require_memory
+
+_LEAST_YEARS = 10
+
+
+def network_width(settings: EmulatorSettings) -> int:
+    return settings.width or 48
+
+
+def bounds_of(layout: Layout) -> torch.Tensor:
+    return torch.from_numpy(layout.bounds[..., None])
+
+
+@dataclass(frozen=True)
+class Learned:
+    """`linear` is on the CPU. `variability` has an entry for `linear`, and for `default` if there is one."""
+
+    linear: Marginals
+    bootstrap: Bootstrap
+    network: tuple[ShapeNetwork, Scales] | None
+    variability: dict[str, tuple[Dynamics, Variability]]
+
+    def marginals(self, layout: Layout, model: str) -> Marginals:
+        if model == "linear" or self.network is None:
+            return self.linear
+        network, scales = self.network
+        clues = Clues.gather(layout, self.linear.forced, self.linear.local, scales)
+        return replace(self.linear, shaper=(network, clues))
+
+
+def learn(
+    data: RunSet, settings: EmulatorSettings, device: torch.device, work: Path | None
+) -> tuple[Learned, dict[str, Any]]:
+    """Train and score the network with some runs held out, then fit the statistics again on all of them."""
+    _check_size(data, settings)
+    join_processes(device)
+    network, summary = _validate(data, settings, device, work)
+    sample = Sample.draw(data, choose_cells(data.layout))
+    linear, regression = _fit_linear(data, sample)
+    learned = Learned(linear, fit_bootstrap(data, sample, regression), network, {})
+    del sample
+    pool = pooling(data.layout, linear.local.spread.mean(0).numpy())
+    for model in dict.fromkeys([settings.model, "linear"]):
+        if work:
+            work.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=work) as folder, torch.no_grad():
+            series = write_departures(data, learned.marginals(data.layout, model).to(device), Path(folder))
+            learned.variability[model] = fit_variability(series, pool, len(data.layout.variables))
+    return learned, summary
+
+
+def _check_size(data: RunSet, settings: EmulatorSettings) -> None:
+    if (years := data.month_count // 12) < _LEAST_YEARS or max(len(run.years) for run in data.runs) < 3:
+        raise InputError(
+            f"The runs hold {years} whole years. The emulator needs {_LEAST_YEARS}, with three of them in a row, "
+            "and is good only with a hundred or more. Add runs."
+        )
+    maps = 12 * len(settings.inputs) * len(MEMORY_YEARS) + 2000
+    require_memory(4 * maps * data.layout.valid.size, "This fit", "Use fewer variables, or `prepare --grid`.")
+
+
+def _fit_linear(data: RunSet, sample: Sample) -> tuple[Marginals, Regression]:
+    regression = fit_forced(data, sample)
+    forced = regression.response
+    return Marginals(forced, fit_local(data, forced), bounds_of(data.layout)), regression
+
+
+def _validate(
+    data: RunSet, settings: EmulatorSettings, device: torch.device, work: Path | None
+) -> tuple[tuple[ShapeNetwork, Scales] | None, dict[str, Any]]:
+    training, validation = data.split()
+    samples = [Sample.draw(side, choose_cells(data.layout)) for side in (training, validation)]
+    marginals, _ = _fit_linear(training, samples[0])
+    network, summary = None, dict[str, Any](held_out=validation.describe(beside=training))
+    if settings.model == "default":
+        scales = Scales.measure(data.layout, marginals.forced, marginals.local)
+        clues = Clues.gather(data.layout, marginals.forced, marginals.local, scales)
+        network = new_network(len(data.layout.variables), network_width(settings), settings.seed), scales
+        marginals = replace(marginals, shaper=(network[0], clues)).to(device)
+        summary["training"] = asdict(train_network(marginals, *samples, settings, work))
+    return network, summary | {"skill": held_out_skill(marginals, samples[1], data.layout)}

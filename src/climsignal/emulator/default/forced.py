@@ -1,0 +1,177 @@
+"""The linear forced response: each month's map, regressed on the fading memory of each input.
+
+Most of such a regression is noise. For each variable and harmonic of the year, only the patterns
+that stand above the noise are kept.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from climsignal.emulator.coverage import input_scales
+from climsignal.emulator.default.sample import Sample, yearly_memory
+from climsignal.emulator.default.tensors import Tensors, axes, harmonics
+from climsignal.emulator.runs import RunSet
+from climsignal.runtime.progress import track
+
+# In years of data. Timescales that the runs cannot tell apart share the response between them.
+_RIDGE = 0.2
+_MOST_PATTERNS = 64
+_TERMS = harmonics()
+_ORDERS = (np.arange(12) + 1) // 2
+
+
+@dataclass(frozen=True, eq=False)
+class ForcedResponse(Tensors):
+    gains: Tensor = axes("feature")
+    centres: Tensor = axes("month feature")
+    loadings: Tensor = axes("month feature variable pattern")
+    patterns: Tensor = axes("variable pattern cell")
+    climate: Tensor = axes("month variable cell")
+    varies: Tensor = axes("month variable cell")
+
+    def features(self, memory: np.ndarray) -> Tensor:
+        """(row, month, input, timescale) to (row, month, feature), centred on the training runs."""
+        flat = torch.tensor(memory.reshape(*memory.shape[:2], -1), device=self.gains.device)
+        return ((flat - self.centres) * self.gains).float()
+
+    def amplitudes(self, features: Tensor) -> Tensor:
+        """(row, month, variable, pattern)."""
+        return torch.einsum("rmf,mfvp->rmvp", features, self.loadings)
+
+    def change(self, amplitudes: Tensor) -> Tensor:
+        """(row, month, variable, cell): the departure from `climate`."""
+        return torch.einsum("rmvp,vpc->rmvc", amplitudes, self.patterns) * self.varies
+
+
+@dataclass(frozen=True)
+class Regression:
+    """A response, and how noise in the runs finds its way into it."""
+
+    response: ForcedResponse
+    years: int
+    noise_gains: np.ndarray
+    """(feature, direction): the effect of unit noise along each direction, before shrinking."""
+    filters: np.ndarray
+    """(variable, order, direction, direction): the shrinking, by order of harmonic."""
+    annual_patterns: np.ndarray
+    """(variable, pattern): which patterns belong to the annual mean."""
+
+
+def years_with_features(data: RunSet, description: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Blocks of (year, month, input, timescale) memory and (year, month, variable, cell) fields."""
+    for run in track(data.runs, description):
+        memory = yearly_memory(run)
+        for first, last, fields in data.blocks(run):
+            np.copyto(fields, 0, where=~data.layout.valid)
+            years = slice(first - run.first_year, last + 1 - run.first_year)
+            yield memory[years], fields.reshape(-1, 12, *fields.shape[1:])
+
+
+def fit_forced(data: RunSet, sample: Sample) -> Regression:
+    design = _Design(data)
+    climate, varies, coefficients = _regress(data, design)
+    variables, cells = climate.shape[1:]
+    loadings = np.zeros((12, design.size, variables, _MOST_PATTERNS))
+    patterns = np.zeros((variables, _MOST_PATTERNS, cells), np.float32)
+    annual = np.zeros((variables, _MOST_PATTERNS), bool)
+    filters = np.zeros((variables, _ORDERS[-1] + 1, design.size, design.size))
+    explaining = (design.features(sample.memory) @ design.to_response).astype(np.float32)
+    used = 1
+    for variable in range(variables):
+        own = coefficients[:, :, variable]
+        fitted = np.einsum("ymd,mdc->ymc", explaining, own[..., sample.cells], optimize=True)
+        residuals = sample.values[:, :, variable] - climate[:, variable, sample.cells] - fitted
+        noise = _TERMS @ np.tensordot(sample.block_sums, residuals, 1)
+        terms = np.tensordot(_TERMS.astype(np.float32), own, 1)
+        area = data.layout.weights[variable, sample.cells]
+        found = []
+        for order in range(_ORDERS[-1] + 1):
+            mine = np.flatnonzero(order == _ORDERS)
+            signal = terms[mine][..., sample.cells]
+            directions, kept, strengths = _shrink(signal, noise[:, mine], area, design.freedom)
+            filters[variable, order] = directions * kept @ directions.T
+            found += [(strengths[i], t, directions[:, i], kept[i]) for i in kept.nonzero()[0] for t in mine]
+        found = sorted(found, key=lambda entry: -entry[0])[:_MOST_PATTERNS]
+        for index, (_, term, direction, share) in enumerate(found):
+            patterns[variable, index] = share * direction @ terms[term]
+            loadings[:, :, variable, index] = np.outer(_TERMS[term], design.to_response @ direction)
+            annual[variable, index] = term == 0
+        used = max(used, len(found))
+    response = ForcedResponse.of(
+        gains=design.gains,
+        centres=design.centres,
+        loadings=loadings[..., :used],
+        patterns=patterns[:, :used],
+        climate=climate,
+        varies=varies,
+    )
+    return Regression(response, data.month_count // 12, design.noise_gains, filters, annual[:, :used])
+
+
+class _Design:
+    """The features, and directions through them along which the coefficients' noise is even."""
+
+    def __init__(self, data: RunSet) -> None:
+        memory = np.concatenate([yearly_memory(run) for run in data.runs])
+        scales = input_scales(memory.mean(1), data.runs[0].schedule.columns)
+        self.gains = np.repeat(1 / scales, memory.shape[-1])
+        self.size = len(self.gains)
+        self.centres = memory.reshape(len(memory), 12, -1).mean(0).astype(np.float32)
+        features = self.features(memory)
+        grams = np.einsum("ymf,ymg->mfg", features, features)
+        spreads, directions = np.linalg.eigh(grams.mean(0))
+        spreads = spreads.clip(min=0)
+        self.to_response = directions / np.sqrt(spreads + _RIDGE)
+        self.solvers = np.linalg.solve(
+            grams + _RIDGE * np.eye(self.size), directions * np.sqrt(spreads + _RIDGE)
+        )
+        self.freedom = float((spreads / (spreads + _RIDGE)).sum())
+        self.noise_gains = directions * np.sqrt(spreads) / (spreads + _RIDGE)
+
+    def features(self, memory: np.ndarray) -> np.ndarray:
+        return (memory.reshape(len(memory), 12, -1) - self.centres) * self.gains
+
+
+def _regress(data: RunSet, design: _Design) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean, whether it ever varies, and (month, direction, variable, cell) ridge coefficients."""
+    shape = (12, *data.layout.valid.shape)
+    totals, varies = np.zeros(shape), np.zeros(shape, bool)
+    coefficients = np.zeros((12, design.size, *shape[1:]), np.float32)
+    origin = None
+    for memory, fields in years_with_features(data, "Fitting the forced response"):
+        origin = fields[0].copy() if origin is None else origin
+        fields -= origin  # Sums of small numbers keep their digits.
+        totals += fields.sum(0)
+        varies |= fields.any(0)
+        weights = np.einsum("ymf,mfd->mdy", design.features(memory), design.solvers).astype(np.float32)
+        for month in range(12):
+            coefficients[month] += np.tensordot(weights[month], fields[:, month], 1)
+    return (origin + totals / (data.month_count // 12)).astype(np.float32), varies, coefficients
+
+
+def _shrink(
+    signal: np.ndarray, noise: np.ndarray, area: np.ndarray, freedom: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Principal directions of (term, direction, cell) `signal`, the share of each to keep, and its power.
+
+    `noise` is (block, term, cell). The shares are Gavish and Donoho's (2017) least-squares shrinker
+    of singular values, for as many independent cells as the noise has.
+    """
+    variance = np.mean(noise**2, axis=(0, 1))
+    weights = np.sqrt(area / (variance + 0.3 * np.average(variance, weights=area) + 1e-30))
+    rows = (signal * weights).transpose(1, 0, 2).reshape(signal.shape[1], -1)
+    powers, directions = np.linalg.eigh(rows @ rows.T)
+    blocks = (noise * weights).reshape(len(noise), -1)
+    overlaps = blocks @ blocks.T
+    level = overlaps.trace() / max(len(blocks) - freedom - 1, len(blocks) / 4)
+    if level == 0:
+        return directions, (powers > 0).astype(float), powers
+    crossed = np.mean(overlaps[~np.eye(len(blocks), dtype=bool)] ** 2) / np.mean(overlaps.diagonal()) ** 2
+    shape = min(freedom * crossed, 1.0)
+    ratios = np.maximum(powers / level, (1 + np.sqrt(shape)) ** 2)
+    kept = np.sqrt(np.maximum((ratios - shape - 1) ** 2 - 4 * shape, 0)) / ratios
+    return directions, np.where(kept > 0.05, kept, 0), powers * kept**2

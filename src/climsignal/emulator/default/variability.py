@@ -1,0 +1,162 @@
+"""Internal variability as standard normal deviates: large-scale modes, and local weather on top.
+
+The local part is a first-order autoregression in each cell. Its shocks are random blends of the
+runs' own, which keeps their correlations in space and between variables.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+from torch import Tensor
+
+from climsignal.emulator.default.departures import Series
+from climsignal.emulator.default.modes import Dynamics, find_modes, fit_dynamics
+from climsignal.emulator.default.tensors import Tensors, axes, harmonics
+from climsignal.runtime.progress import track
+
+_SEASONS = torch.tensor(np.sqrt(12) * harmonics(1).T, dtype=torch.float32)
+_MOST_SHOCKS, _SHOCK_BYTES = 256, 2**28
+_MOST_PERSISTENCE = 0.98
+# A lone run loses one more polynomial term for this many years, as a stand-in for its ensemble mean.
+_YEARS_A_TERM = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Variability(Tensors):
+    """A place is a variable in a cell."""
+
+    projection: Tensor = axes("summary mode")
+    patterns: Tensor = axes("seasonal_mode place")
+    persistence: Tensor = axes("month place")
+    shocks: Tensor = axes("season shock place")
+    shock_sizes: Tensor = axes("month place")
+    gains: Tensor = axes("month place")
+    """Bring the sum of both parts to a variance of one."""
+    surprise: Tensor = axes("month place")
+    """The standard deviation that is left once the month before is known."""
+
+    def add_maps(self, deviates: Tensor, modes: Tensor) -> Tensor:
+        """Add the maps of (month, member, mode) to (month, member, place) `deviates`, in place."""
+        deviates.view(-1, deviates.shape[-1]).addmm_(_seasonal(modes).flatten(0, 1), self.patterns)
+        return deviates
+
+    def local_shocks(self, draws: Tensor) -> Tensor:
+        """(month, member, shock) standard normal draws to (month, member, place)."""
+        grouped = draws.reshape(len(self.shocks), -1, draws.shape[-1])
+        return (grouped @ self.shocks).view(*draws.shape[:2], -1).mul_(self.shock_sizes[:, None])
+
+
+def _seasonal(modes: Tensor) -> Tensor:
+    """(month, row, mode) times a constant and the annual cycle, side by side."""
+    return (_SEASONS.to(modes)[:, None, :, None] * modes[:, :, None]).flatten(2)
+
+
+def fit_variability(
+    series: Sequence[Series], pool: csr_array, variables: int
+) -> tuple[Dynamics, Variability]:
+    pooled = [_pooled(one, pool) for one in track(series, "Finding modes of variability")]
+    projection = find_modes(pooled, variables)
+    modes = [summaries @ projection for summaries in pooled]
+    dynamics = fit_dynamics(modes)
+    yearly = [torch.tensor(m, dtype=torch.float32).view(-1, 12, m.shape[1]).transpose(0, 1) for m in modes]
+    patterns = _patterns(series, yearly, pool.shape[1])
+    persistence, shock_variance = _persistence(_local_parts(series, yearly, patterns), pool.shape[1])
+    years = sum(own.shape[1] for own in yearly)
+    shocks = _blend_shocks(_local_parts(series, yearly, patterns), persistence, years)
+
+    local_variance = shock_variance.mean(0) / (1 - (persistence**2).prod(0) ** (1 / 12))
+    for month in list(range(12)) * 4:
+        local_variance = persistence[month] ** 2 * local_variance + shock_variance[month]
+    gains, surprise = torch.empty_like(persistence), torch.empty_like(persistence)
+    for month in range(12):
+        local_variance = persistence[month] ** 2 * local_variance + shock_variance[month]
+        maps = torch.tensordot(_SEASONS[month], patterns.view(len(_SEASONS.T), -1, pool.shape[1]), 1)
+        variance = (dynamics.covariances[month] @ maps * maps).sum(0) + local_variance
+        gains[month] = torch.where(variance > 1e-8, variance.rsqrt(), 0)
+        surprise[month] = ((dynamics.shocks[month] @ maps).square().sum(0) + shock_variance[month]).sqrt()
+    blended = torch.linalg.vector_norm(shocks, dim=1).repeat_interleave(12 // len(shocks), 0)
+    return dynamics, Variability.of(
+        projection=projection,
+        patterns=patterns,
+        persistence=persistence,
+        shocks=shocks,
+        shock_sizes=torch.where(blended > 0, shock_variance.sqrt() / blended, 0),
+        gains=gains,
+        surprise=surprise,
+    )
+
+
+def _pooled(series: Series, pool: csr_array) -> np.ndarray:
+    summaries = np.concatenate([(pool @ block.flatten(0, 1).numpy().T).T for block in series.blocks()])
+    if series.alone:
+        terms = np.polynomial.legendre.legvander(
+            np.linspace(-1, 1, len(summaries)), len(summaries) // (12 * _YEARS_A_TERM)
+        ).astype(np.float32)
+        summaries -= terms @ np.linalg.lstsq(terms, summaries)[0]
+    return summaries
+
+
+def _with_modes(series: Series, modes: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """Blocks of (month, year, place) deviates, and their seasonal modes."""
+    start = 0
+    for block in series.blocks():
+        yield block.transpose(0, 1), _seasonal(modes[:, start : start + len(block)])
+        start += len(block)
+
+
+def _patterns(series: Sequence[Series], modes: Sequence[Tensor], places: int) -> Tensor:
+    size = len(_SEASONS.T) * modes[0].shape[-1]
+    gram, products = torch.eye(size), torch.zeros(size, places)
+    for one, own in zip(track(series, "Mapping the modes"), modes, strict=True):
+        for deviates, seasonal in _with_modes(one, own):
+            rows = seasonal.transpose(0, 1).flatten(0, 1)
+            gram.addmm_(rows.T, rows)
+            products.addmm_(rows.T, deviates.transpose(0, 1).flatten(0, 1))
+    return gram.double().inverse().float() @ products
+
+
+def _local_parts(
+    series: Sequence[Series], modes: Sequence[Tensor], patterns: Tensor
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Blocks of what the modes leave, (month, year, place), each beside the same a month earlier."""
+    for one, own in zip(track(series, "Learning local weather"), modes, strict=True):
+        december = None
+        for deviates, seasonal in _with_modes(one, own):
+            local = deviates - seasonal @ patterns
+            before = local.roll(1, 0)
+            # A series' first January has no month before it; February stands in.
+            before[0] = torch.cat([local[1, :1] if december is None else december, local[-1, :-1]])
+            december = local[-1, -1:]
+            yield local, before
+
+
+def _persistence(parts: Iterator[tuple[Tensor, Tensor]], places: int) -> tuple[Tensor, Tensor]:
+    """Each month's (month, place) regression on the one before, smoothed, and the variance that it leaves."""
+    squares, products, earlier = torch.zeros(3, 12, places)
+    years = 0
+    for local, before in parts:
+        squares += local.square().sum(1)
+        products += (local * before).sum(1)
+        earlier += before.square().sum(1)
+        years += local.shape[1]
+    smooth = sum(share * torch.eye(12).roll(lag, 0) for lag, share in {-1: 0.25, 0: 0.5, 1: 0.25}.items())
+    persistence = (smooth @ products / (smooth @ earlier + 1e-6)).clamp(-0.5, _MOST_PERSISTENCE)
+    return persistence, (squares - 2 * persistence * products + persistence**2 * earlier).clamp(min=0) / years
+
+
+def _blend_shocks(parts: Iterator[tuple[Tensor, Tensor]], persistence: Tensor, years: int) -> Tensor:
+    """(season, shock, place): the runs' shocks added up with random signs, which keeps their covariance."""
+    places = persistence.shape[1]
+    room = _SHOCK_BYTES // (4 * places)
+    seasons = next((s for s in (12, 4) if room // s >= _MOST_SHOCKS // 2 and 12 * years // s >= 100), 1)
+    count = min(_MOST_SHOCKS, max(room // seasons, _MOST_SHOCKS // 2), 12 * years // seasons)
+    shocks, random, done = torch.zeros(seasons, count, places), np.random.default_rng(0), 0
+    for local, before in parts:
+        fresh = (local - persistence[:, None] * before).reshape(seasons, -1, places)
+        signs = torch.from_numpy(random.choice(np.float32([-1, 1]), (*fresh.shape[:2], 1)))
+        shocks.index_add_(1, (done + torch.arange(fresh.shape[1])) % count, fresh.mul_(signs))
+        done += fresh.shape[1]
+    return shocks

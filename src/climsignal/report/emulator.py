@@ -1,0 +1,141 @@
+"""The report of `emulator fit`."""
+
+from itertools import cycle
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from climsignal.report.maps import MapPanel, map_figure
+from climsignal.report.page import Report
+from climsignal.report.style import COLOURS, new_figure
+
+_SCORE_NAMES = {
+    "crps": "CRPS",
+    "crps_linear": "CRPS, network off",
+    "crps_no_response": "CRPS, forcing ignored",
+    "decadal_rmse": "Decadal RMSE",
+    "decadal_rmse_linear": "Decadal RMSE, network off",
+    "decadal_rmse_no_response": "Decadal RMSE, forcing ignored",
+}
+
+
+def fit_report(results: xr.Dataset) -> Report:
+    synthetic = results.attrs.get("synthetic") == "yes"
+    report = Report(f"Emulator: the {results.attrs['model']} model", _finding(results, synthetic), synthetic)
+    report.section(
+        "Skill on held-out data",
+        f"Held out: {results.attrs['held_out']}. These data also chose the epoch that was kept, and share their "
+        "scenarios with training. To test another scenario, use `climsignal emulator evaluate`.",
+    )
+    skill = (
+        results["skill"].to_pandas().rename(index=lambda name: _SCORE_NAMES.get(name, name.replace("_", " ")))
+    )
+    skill.columns = [_label(results, name) for name in skill.columns]
+    explained = (
+        " CRPS scores each month's whole distribution in each cell. Decadal RMSE compares means of up to ten years, "
+        "and includes the held-out run's own variability."
+    )
+    report.table(
+        pd.DataFrame(skill).rename_axis("Score").reset_index(),
+        "Area-weighted scores; lower is better." + explained * ("crps" in results["score"]),
+        "skill",
+    )
+    report.section("What it learned")
+    forced = "forced_mean" in results
+    report.figure(
+        "area-means",
+        _area_means(results),
+        "Annual area means of the training runs (thin)"
+        + " and the emulator's forced response (thick). This shows the fit, not held-out skill" * forced
+        + ".",
+    )
+    if forced:
+        added = " Right: the part of it that the network adds to the linear model." * (
+            "network_part" in results
+        )
+        period = results["forced_change"].attrs["period"]
+        report.figure("forced-change", _maps(results), f"The emulated forced change in {period}.{added}")
+    if "validation_loss" in results:
+        kept = f"The weights of epoch {results.attrs['best_epoch']:.3g} validated best, and were kept."
+        report.figure("training", _curves(results), kept)
+    return report
+
+
+def _finding(results: xr.Dataset, synthetic: bool) -> str:
+    names, runs = results["variable"].values, len(set(results["run_label"].values))
+    years = int(results["run_mean"].isel(variable=0).count())
+    learned = (
+        f"The {results.attrs['model']} emulator learned {', '.join(names)} from {years} years of "
+        f"{runs} {'synthetic ' * synthetic}run{'s' * (runs > 1)}."
+    )
+    if "crps" not in results["score"]:
+        return f"{learned} Its scores on held-out data are below."
+    skill = results["skill"].sel(variable=names[0])
+    ours, baseline = (float(skill.sel(score=score)) for score in ("crps", "crps_no_response"))
+    units = _units(results, names[0])
+    return (
+        f"{learned} It responds to {results.attrs['driven_by']}. On held-out data its monthly {names[0]} has a CRPS "
+        f"of {f'{ours:.3g} {units}'.strip()}, against {f'{baseline:.3g} {units}'.strip()} if the forcing is ignored."
+    )
+
+
+def _units(results: xr.Dataset, name: str) -> str:
+    units = str(results["units"].sel(variable=name).values)
+    return "" if units == "1" else units
+
+
+def _label(results: xr.Dataset, name: str, prefix: str = "") -> str:
+    return f"{prefix}{name} ({_units(results, name) or 'dimensionless'})"
+
+
+def _area_means(results: xr.Dataset) -> Figure:
+    names = results["variable"].values
+    columns = min(2, len(names))
+    figure, axes = new_figure(-(-len(names) // columns), columns, height=2.9)
+    colours = dict(zip(dict.fromkeys(results["run_scenario"].values), cycle(COLOURS)))
+    forced = "forced_mean" in results
+    for ax, name in zip(axes, names, strict=False):
+        for scenario, colour in colours.items():
+            runs = results["run_mean"].sel(variable=name, run=results["run_scenario"] == scenario)
+            lines = ax.plot(
+                results["year"], runs.values.T, color=colour, linewidth=0.6, alpha=0.45 if forced else 1
+            )
+            if forced:
+                mean = results["forced_mean"].sel(variable=name, scenario=scenario)
+                lines = ax.plot(results["year"], mean, color=colour, linewidth=1.8)
+            lines[0].set_label(scenario or "runs")
+        ax.set(xlabel="Year", ylabel=_label(results, name))
+        ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    for unused in axes[len(names) :]:
+        unused.remove()
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=6, frameon=False)
+    return figure
+
+
+def _maps(results: xr.Dataset) -> Figure:
+    titles = {"forced_change": "Forced change", "network_part": "Added by the network"}
+    shown = [key for key in titles if key in results]
+    panels = []
+    for name in results["variable"].values:
+        sizes = np.abs(results["forced_change"].sel(variable=name).values)
+        limit = float(np.quantile(sizes[sizes > 0], 0.98)) if (sizes > 0).any() else 1.0
+        label, colours = _label(results, name, "Change in "), "wetness" if name == "pr" else "change"
+        panels += [
+            MapPanel(
+                results[key].sel(variable=name), f"{titles[key]}: {name}", label, colours, (-limit, limit)
+            )
+            for key in shown
+        ]
+    return map_figure(panels, results)
+
+
+def _curves(results: xr.Dataset) -> Figure:
+    figure, (ax,) = new_figure(height=2.8)
+    ax.plot(results["epoch"], results["training_loss"], marker=".", label="Training")
+    ax.plot(results["epoch"], results["validation_loss"], marker=".", label="Held out")
+    ax.set(xlabel="Epoch", ylabel="Loss (dimensionless)")
+    ax.legend(frameon=False)
+    return figure
