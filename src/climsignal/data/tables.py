@@ -23,15 +23,16 @@ HEADINGS = {
     "month": ("month", "months", "mon", "mo"),
     "date": ("date", "time", "valid_time", "datetime", "year_month", "yyyymm"),
     "model": ("model", "source_id", "model_id", "gcm"),
-    "scenario": ("scenario", "experiment", "experiment_id", "ssp"),
+    "scenario": ("scenario", "experiment", "experiment_id", "ssp", "case"),
     "member": ("member", "ensemble_member", "member_id", "variant_label", "realization", "ensemble", "run"),
 }
 
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SEPARATORS = ("\t", ";", ",", "|", " ")
 _LINES_SEARCHED_FOR_HEADER = 200
 _BYTES_IN_MEMORY_PER_BYTE = 15
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "--", "–", "—", "***")
-_MONTH_NAMES = {
+MONTH_NAMES = {
     name.lower(): number
     for names in (calendar.month_name, calendar.month_abbr)
     for number, name in enumerate(names)
@@ -101,7 +102,7 @@ class Table:
     def months(self, column: str) -> pd.Series:
         """1 to 12, from numbers or English names."""
         text = self.cells[column].str.lower().str.replace(r"[.,]0*$", "", regex=True)
-        values = pd.to_numeric(text, errors="coerce").fillna(text.map(_MONTH_NAMES))
+        values = pd.to_numeric(text, errors="coerce").fillna(text.map(MONTH_NAMES))
         if (wrong := ~values.isin(range(1, 13))).any():
             self.refuse(column, wrong, "is not a month. Write 1 to 12.")
         return values.astype(int)
@@ -167,7 +168,7 @@ def _parse_date(text: str, day_first: bool) -> tuple[int, int, float] | None:
     if packed := re.fullmatch(r"(\d{4})(\d\d)(\d\d)?", text):
         text = "-".join(filter(None, packed.groups()))
     words = re.findall(r"[^\s/.,\-–]+", re.sub(r"(?<=\d)(st|nd|rd|th)\b", "", text.lower()))
-    named = [_MONTH_NAMES[word] for word in words if word in _MONTH_NAMES]
+    named = [MONTH_NAMES[word] for word in words if word in MONTH_NAMES]
     digits = [word for word in words if word.isdecimal()]
     if not digits or len(named) + len(digits) != len(words) or len(words) > 3:
         return None
@@ -204,12 +205,9 @@ def _read_text(path: Path) -> str:
     try:
         remedy = "Convert it to NetCDF, which is read a piece at a time."
         require_memory(path.stat().st_size * _BYTES_IN_MEMORY_PER_BYTE, f"Reading {path}", remedy)
-        content = path.read_bytes()
+        text = charset_normalizer.from_path(path, threshold=1, cp_isolation=_ENCODINGS).best()
     except OSError as cause:
         raise InputError(f"Cannot read {path}: {cause.strerror}. Check the path.") from cause
-    text = charset_normalizer.from_bytes(
-        content, threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]
-    ).best()
     if text is None or "\0" in str(text):
         raise InputError(f"{path} is not a text table. Save it as CSV in UTF-8.")
     if not str(text).strip():

@@ -7,6 +7,12 @@ from typing import Any, NamedTuple
 
 from climsignal.data.variables import VARIABLES, canonical_name
 
+# Variables that only CESM and its offspring, such as E3SM and NorESM, call by these names.
+CESM_VARIABLES = {
+    *("TREFHT", "TREFHTMX", "TREFHTMN", "TS", "TSA", "PRECT", "PRECC", "PRECL", "PSL", "ICEFRAC"),
+    *("SNOWHLND", "ALTMAX", "AODVIS", "AODVISstdn", "FSNT", "FLNT", "QREFHT", "aice"),
+}
+
 _FUTURE = r"(?:esm-)?(?:ssp\d{3}|rcp\d\d)(?:-[a-z][\w-]*)?"
 _SCENARIO = re.compile(
     r"(?:hist(?:orical)?[-+])?((?:esm-)?(?:ssp-?\d-?\d\.?\d|rcp-?\d\.?\d)(?:-[a-z][\w-]*)?)"

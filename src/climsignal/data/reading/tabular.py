@@ -1,11 +1,241 @@
-"""Pieces from a table."""
+"""Pieces from a table: long form, with a row for each run, step and cell, or an IPCC Atlas table."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
-from climsignal.data.reading.pieces import Contents
+import numpy as np
+import pandas as pd
+
+from climsignal.data.reading import naming
+from climsignal.data.reading.identity import Run, identify, name_words, plain_scenario
+from climsignal.data.reading.pieces import Contents, HeldRecords, Piece, Source
+from climsignal.data.reading.reference_regions import AR6_REGIONS
+from climsignal.data.reading.space import named_regions
+from climsignal.data.reading.table_axes import AXIS_HEADINGS, row_cells, row_times
+from climsignal.data.reading.timing import Timing
+from climsignal.data.reading.units import Field, convert
+from climsignal.data.tables import HEADINGS, MONTH_NAMES, Table, column_key, read_table
+from climsignal.data.variables import VARIABLES, canonical_name
 from climsignal.runtime.errors import InputError
+from climsignal.sphere.cells import Cells
+
+_HEADINGS = {
+    **HEADINGS,
+    **AXIS_HEADINGS,
+    "member": (*HEADINGS["member"], "simulation"),
+    "variable": ("variable", "variable_id", "var"),
+    "value": ("value", "values"),
+    "units": ("units", "unit"),
+    "synthetic": ("synthetic",),
+}
+# Columns that describe another, as `tas_units` does `tas`, and the attribute that each becomes.
+_COMPANIONS = {"_units": "units", "_anomaly_base": "anomaly", "_global_mean_removed": "global_mean_removed"}
+_NOT_DATA = re.compile(r"index|id|row|unnamed.*|n?bnds?|hist_interval|height|lev|expver|number", re.I)
+_UNITS_IN_HEADING = re.compile(r"(.+?)\s*[(\[](.*)[)\]]")
+
+
+@dataclass(frozen=True, eq=False)
+class _Column:
+    """A variable's values, with the table's row and the cell that each belongs to."""
+
+    heading: str
+    attributes: dict[str, str]
+    rows: np.ndarray
+    cells: np.ndarray
+    headings: Sequence[str]
+    """The table's columns that hold the values: one, or one for each region."""
 
 
 def read_tabular(path: Path, wanted: Sequence[str] | None) -> Contents:
-    raise InputError(f"{path} is a table, and tables are not read yet. Convert it to NetCDF.")
+    return _Sheet(read_table(path)).contents(wanted)
+
+
+@dataclass(frozen=True, eq=False)
+class _Sheet:
+    table: Table
+
+    @cached_property
+    def keys(self) -> dict[str, str]:
+        """The headings of the columns that say where and when a value is, by what they say."""
+        return {key: heading for key, names in _HEADINGS.items() if (heading := self.table.find(names))}
+
+    @cached_property
+    def stated(self) -> dict[str, str]:
+        """What lines such as `#Units: degC` say above the header."""
+        lines = (re.fullmatch(r"[#\s]*([^:]+):\s*(.*?)\s*", line) for line in self.table.preamble)
+        return {column_key(line[1]): line[2] for line in lines if line}
+
+    def contents(self, wanted: Sequence[str] | None) -> Contents:
+        path, headings = self.table.path, self._value_headings()
+        if sum(heading.lower() in MONTH_NAMES for heading in headings) >= 12:
+            raise InputError(f"{path} has a column for each month. Give it one row for each, under `month`.")
+        regions = [heading for heading in headings if heading.upper() in AR6_REGIONS]
+        if 2 * len(regions) >= len(headings) > 0 and "region" not in self.keys:
+            cells, columns = self._atlas(regions)
+        else:
+            cells, cell_numbers = row_cells(self.table, self.keys)
+            columns = dict(self._long_form(headings, cell_numbers))
+        if not columns:
+            raise InputError(
+                f"{path} has no column of numbers beside its dates and places. Add one, such as tas."
+            )
+        known_as = naming.meanings({name: column.attributes for name, column in columns.items()})
+        found = Contents(present=naming.listed(known_as))
+        timing, steps = row_times(self.table, self.keys, list(columns))
+        runs, run_numbers = self._runs(list(columns))
+        for choice in naming.choose(known_as, wanted):
+            column = columns[choice.stored]
+            if choice.name in naming.STATIC:
+                zeros = np.zeros(len(steps), int)
+                found.pieces += self._pieces(
+                    choice, column, cells, Timing.of_steps("undated", zeros[:1]), zeros, runs[:1], zeros
+                )
+            else:
+                found.pieces += self._pieces(choice, column, cells, timing, steps, runs, run_numbers)
+        return found
+
+    def _value_headings(self) -> list[str]:
+        axes = {name for key, names in _HEADINGS.items() for name in names if key != "value"}
+        return [
+            heading
+            for heading in self.table.cells.columns
+            if column_key(heading) not in axes
+            and not column_key(heading).endswith((*_COMPANIONS, "_bnds", "_bounds"))
+            and not _NOT_DATA.fullmatch(heading)
+            and (self.table.is_numeric(heading) or canonical_name(heading) in VARIABLES)
+        ]
+
+    def _atlas(self, regions: list[str]) -> tuple[Cells, dict[str, _Column]]:
+        """A column for each region. The variable is named above the header, or else in the path."""
+        path, count = self.table.path, len(self.table.cells)
+        in_path = (
+            word for part in (path.stem, path.resolve().parent.name) for word in re.split(r"[_\W]", part)
+        )
+        name = self.stated.get("variable") or next(
+            (word for word in in_path if canonical_name(word) in VARIABLES), ""
+        )
+        if not name:
+            raise InputError(
+                f"{path} does not name its variable. Add a line such as `#Variable: tas` above the header."
+            )
+        attributes = {
+            "units": self.stated.get("units", ""),
+            "long_name": self.stated.get("variable_longname", name),
+        }
+        rows, cells = np.tile(np.arange(count), len(regions)), np.arange(len(regions)).repeat(count)
+        column = _Column(name, attributes, rows, cells, regions)
+        return named_regions([region.upper() for region in regions], path), {name: column}
+
+    def _long_form(self, headings: list[str], cells: np.ndarray) -> Iterator[tuple[str, _Column]]:
+        if "variable" in self.keys and "value" in self.keys:
+            for name, rows in self.table.cells.groupby(self.keys["variable"], sort=False).indices.items():
+                attributes = {"units": self._constant(self.keys.get("units"), rows)}
+                yield str(name), _Column(str(name), attributes, rows, cells[rows], [self.keys["value"]])
+            return
+        rows = np.arange(len(cells))
+        for heading in headings:
+            with_units = _UNITS_IN_HEADING.fullmatch(heading)
+            name, units = with_units.groups() if with_units else (heading, "")
+            if len(headings) == 1:
+                units = units or self._constant(self.keys.get("units"), rows) or self.stated.get("units", "")
+            attributes = {"units": units}
+            for ending, key in _COMPANIONS.items():
+                if text := self._constant(self.table.find([column_key(name) + ending]), rows):
+                    attributes[key] = text
+            yield name, _Column(name, attributes, rows, cells, [heading])
+
+    def _constant(self, heading: str | None, rows: np.ndarray) -> str:
+        """What a column says in all of these rows that are not blank."""
+        if heading is None:
+            return ""
+        filled = self.table.labels(heading).iloc[rows].loc[lambda text: text != ""]
+        if filled.nunique() > 1:
+            problem = (
+                f"differs from the {filled.iloc[0]!r} above it. Give each kind of row a file of its own."
+            )
+            self.table.refuse(heading, filled != filled.iloc[0], problem)
+        return "" if filled.empty else str(filled.iloc[0])
+
+    def _runs(self, variables: list[str]) -> tuple[list[Run], np.ndarray]:
+        """The runs in order of appearance, and each row's."""
+        model, _, member = self.stated.get("model", "").rpartition("_")
+        attributes = {"model": model, "member": member} if re.match(r"r\d+i", member) else self.stated
+        stated = identify(
+            {**attributes, "scenario": self.stated.get("experiment", "")}, self.table.path, variables
+        )
+        labels = pd.DataFrame(
+            {
+                key: self.table.labels(self.keys[key]) if key in self.keys else text
+                for key, text in stated._asdict().items()
+            },
+            self.table.cells.index,
+        )
+        distinct = labels.drop_duplicates().itertuples(index=False)
+        runs = [Run(model, plain_scenario(scenario), member) for model, scenario, member in distinct]
+        return runs, labels.groupby(list(labels), sort=False).ngroup().to_numpy()
+
+    def _pieces(
+        self,
+        choice: naming.Choice,
+        column: _Column,
+        cells: Cells,
+        timing: Timing,
+        steps: np.ndarray,
+        runs: list[Run],
+        run_numbers: np.ndarray,
+    ) -> list[Piece]:
+        """`steps` and `run_numbers` give the record of `timing`, and the run, of each row of the table."""
+        values = np.column_stack([self.table.numbers(heading) for heading in column.headings])
+        values = values[column.rows, column.cells if len(column.headings) > 1 else 0]
+        records = run_numbers[column.rows] * len(timing.start) + steps[column.rows]
+        order = self._without_repeats(column, records * len(cells) + column.cells, values)
+        records, places, values = records[order], column.cells[order], values[order].astype(np.float32)
+        edges = np.searchsorted(records, np.arange(len(runs) + 1) * len(timing.start))
+        held, sources, timings = [], [], []
+        for number in np.flatnonzero(np.diff(edges)):
+            own = slice(edges[number], edges[number + 1])
+            starts = np.searchsorted(
+                records[own], number * len(timing.start) + np.arange(len(timing.start) + 1)
+            )
+            absent = np.where(np.diff(starts) > 0, 0, np.nan)
+            held.append(runs[number])
+            sources.append(Source(HeldRecords(values[own], places[own], starts, len(cells))))
+            timings.append(replace(timing, start=timing.start + absent, end=timing.end + absent))
+        path, every = self.table.path, np.arange(len(steps))
+        anomaly = naming.anomaly_base(choice.stored, column.attributes, self.stated)
+        sources, attributes = convert(
+            Field(path, choice, column.attributes, anomaly, timing, cells, sources)
+        )
+        hint = "_".join(name_words(path, [column.heading, *self.table.cells.columns]))
+        synthetic = self._constant(self.keys.get("synthetic"), every).lower() == "yes"
+        return [
+            Piece(
+                path,
+                run,
+                choice.name,
+                attributes,
+                own_timing,
+                cells,
+                source,
+                name_hint=hint,
+                synthetic=synthetic,
+            )
+            for run, own_timing, source in zip(held, timings, sources, strict=True)
+        ]
+
+    def _without_repeats(self, column: _Column, slots: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """The order that sorts the values by slot. A repeated row does no harm, and a blank gives way."""
+        order = np.lexsort((np.isnan(values), slots))
+        repeated = np.append(False, np.diff(slots[order]) == 0)
+        clashing = repeated & (np.abs(np.diff(values[order], prepend=0)) > 0)
+        if clashing.any():
+            lines = self.table.cells.index[column.rows[order[clashing.argmax() - np.array([1, 0])]]]
+            raise InputError(
+                f"{self.table.path}, lines {lines[0]} and {lines[1]}: two values of {column.heading} for one run, "
+                "date and place. Remove one, or tell them apart with columns called model, scenario, member, "
+                "month, region, or lat and lon."
+            )
+        return order[~repeated]

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
+from climsignal.data.reading.identity import CESM_VARIABLES
 from climsignal.data.reading.stores import attribute, numbers, texts
 from climsignal.data.reading.timing import (
     Clues,
@@ -25,11 +26,6 @@ _UNDATED_DIMS = ("month", "month_number", "season")
 _FREQUENCIES: dict[Frequency, str] = {
     "submonthly": r"day|daily|day_\d+|p1d|\d+hr\w*|hour_\d+",
     "annual": r"yr|year|year_1|yearly|ann|annual|p1y",
-}
-# Variables that only CESM and its offspring, such as E3SM and NorESM, call by these names.
-_CESM_NAMES = {
-    *("TREFHT", "TREFHTMX", "TREFHTMN", "TS", "TSA", "PRECT", "PRECC", "PRECL", "PSL", "ICEFRAC"),
-    *("SNOWHLND", "ALTMAX", "AODVIS", "AODVISstdn", "FSNT", "FLNT", "QREFHT", "aice"),
 }
 
 
@@ -62,7 +58,7 @@ def find_time_axis(dataset: xr.Dataset, path: Path, cesm_case: bool) -> TimeAxis
         clues = Clues(
             path,
             _stated_frequency(dataset, path, dim),
-            cesm_case or (calendar == "noleap" and bool(_CESM_NAMES & set(dataset.variables))),
+            cesm_case or (calendar == "noleap" and bool(CESM_VARIABLES & set(dataset.variables))),
             original_axis="bounds" in time.attrs,
         )
         stamps = _months(time, attribute(time, "units"), calendar, path).ravel()

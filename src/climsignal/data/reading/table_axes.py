@@ -1,0 +1,177 @@
+"""The time step and the cell of each row of a table."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from climsignal.data.reading.identity import CESM_VARIABLES
+from climsignal.data.reading.space import (
+    LATITUDE_NAMES,
+    LONGITUDE_NAMES,
+    check_places,
+    named_regions,
+    nowhere,
+    rectilinear,
+    scattered,
+)
+from climsignal.data.reading.timing import MOST_YEARS, Clues, Timing, from_dates, from_numbers, intervals
+from climsignal.data.tables import Table
+from climsignal.runtime.errors import InputError
+from climsignal.sphere.cells import Cells
+
+AXIS_HEADINGS = {
+    "day": ("day",),
+    "hour": ("hour",),
+    "season": ("season",),
+    "region": ("region", "regions", "station", "site", "location"),
+    "lat": LATITUDE_NAMES,
+    "lon": LONGITUDE_NAMES,
+    "area": ("area", "cell_area"),
+}
+
+# Points are a latitude-longitude grid with holes, such as the sea, if they fill this much of one.
+_LEAST_FILLED = 0.05
+
+
+def row_times(table: Table, keys: Mapping[str, str], variables: Collection[str]) -> tuple[Timing, np.ndarray]:
+    """The table's distinct steps, and the number of each row's."""
+    dates = _dates(table, keys)
+    if (wrong := ~dates["year"].between(0, MOST_YEARS)).any():
+        table.refuse(keys.get("year") or keys["date"], wrong, "is not a year. Correct it.")
+    year, month, day = (dates[key].to_numpy() for key in ("year", "month", "day"))
+    if not month.any():
+        years, steps = np.unique(year, return_inverse=True)
+        return replace(Timing.of_steps("annual", years), season=_season(table, keys)), steps
+    if not month.all():
+        table.refuse(keys["date"], dates["month"] == 0, "has no month, and other rows have. Give it one.")
+    if not day.any():
+        months, steps = np.unique(year * 12 + month - 1, return_inverse=True)
+        return Timing.of_steps("monthly", months), steps
+    calendar = "360_day" if ((month == 2) & (day >= 30)).any() else "standard"
+    if calendar == "standard" and not ((month == 2) & (day >= 29)).any() and len(np.unique(day)) > 27:
+        calendar = "noleap"
+    stamps, steps = np.unique(
+        from_dates(year, month, np.where(day > 0, day, 15), calendar), return_inverse=True
+    )
+    clues = Clues(table.path, written_by_cesm=bool(CESM_VARIABLES & set(variables)))
+    if len(stamps) > 1 and _one_date_a_month(stamps, np.unique(year * 12 + month), len(np.unique(day))):
+        stamps, steps = np.unique(stamps[steps] // 1 + 0.5, return_inverse=True)
+    return intervals(stamps, None, calendar, clues), steps
+
+
+def _one_date_a_month(stamps: np.ndarray, months: np.ndarray, distinct_days: int) -> bool:
+    """Models stamp a month on different days, so a table of several may hold a few stamps for each month."""
+    return len(months) < len(stamps) <= 3 * len(months) and distinct_days < 8 and len(months) > 2
+
+
+def _dates(table: Table, keys: Mapping[str, str]) -> pd.DataFrame:
+    """`year`, `month` and `day`, with 0 where the table is not that fine."""
+    if "year" in keys and "month" in keys:
+        day = table.whole_numbers(keys["day"]) if "day" in keys else 0
+        if "day" in keys and (wrong := ~pd.Series(day).between(1, 31)).any():
+            table.refuse(keys["day"], wrong, "is not a day of the month. Correct it.")
+        hours = table.numbers(keys["hour"]).fillna(0) if "hour" in keys and "day" in keys else 0
+        months = table.months(keys["month"])
+        return pd.DataFrame(
+            {"year": table.whole_numbers(keys["year"]), "month": months, "day": day + hours / 24}
+        )
+    heading = keys.get("date") or keys["year"]
+    if not table.cells[heading].str.fullmatch(r"\d{1,4}(?:[.,]\d+)?").all() and "date" in keys:
+        return table.dates(heading)
+    years = table.numbers(heading)
+    if years.isna().any() or not years.between(0, MOST_YEARS).all():
+        table.refuse(heading, ~years.between(0, MOST_YEARS), "is not a year. Correct it.")
+    if "date" in keys and years.min() < 800:
+        if "year" not in keys:
+            table.refuse(
+                heading, years < 800, "is not a date. Write dates as 2015-01, or call the column `year`."
+            )
+        years = table.whole_numbers(keys["year"])
+    if years.nunique() == (years // 1).nunique():
+        return pd.DataFrame({"year": years // 1, "month": 0, "day": 0})
+    months = from_numbers(years.to_numpy(), "years", "standard", table.path) // 1
+    return pd.DataFrame({"year": months // 12, "month": months % 12 + 1, "day": 0}, years.index)
+
+
+def _season(table: Table, keys: Mapping[str, str]) -> str:
+    seasons = table.cells[keys["season"]].str.upper().unique().tolist() if "season" in keys else [""]
+    if len(seasons) > 1:
+        raise InputError(
+            f"{table.path} holds the seasons {', '.join(seasons[:6])}. Give each a file of its own."
+        )
+    return "" if seasons[0] in ("ALL", "ANN", "ANNUAL") else str(seasons[0])
+
+
+def row_cells(table: Table, keys: Mapping[str, str]) -> tuple[Cells, np.ndarray]:
+    """The table's cells, and the number of each row's."""
+    if ("lat" in keys) != ("lon" in keys):
+        raise InputError(
+            f"{table.path} has only one of latitude and longitude. Call the two `lat` and `lon`."
+        )
+    given = {key: table.numbers(keys[key]) for key in ("lat", "lon", "area") if key in keys}
+    if "region" in keys:
+        numbers, names = pd.factorize(table.labels(keys["region"]))
+        first = np.unique(numbers, return_index=True)[1]
+        lat, lon, area = (
+            given[key].to_numpy()[first] if key in given else None for key in ("lat", "lon", "area")
+        )
+        return named_regions(list(names), table.path, lat, lon, area), numbers
+    if "lat" not in keys:
+        return nowhere(table.path), np.zeros(len(table.cells), int)
+    for key in ("lat", "lon"):
+        if given[key].isna().any():
+            table.refuse(keys[key], given[key].isna(), "is not a position. Every row needs one.")
+    lat, lon = given["lat"].to_numpy(), given["lon"].to_numpy()
+    check_places(lat, lon, table.path)
+    return _points(table, lat, lon, given["area"].to_numpy() if "area" in given else None)
+
+
+def _points(
+    table: Table, lat: np.ndarray, lon: np.ndarray, area: np.ndarray | None
+) -> tuple[Cells, np.ndarray]:
+    (rows, row), (columns, column) = _axis(lat), _axis(lon)
+    numbers = row * len(columns) + column
+    filled = len(np.unique(numbers))
+    is_grid = filled == len(rows) * len(columns) or (
+        filled >= _LEAST_FILLED * len(rows) * len(columns)
+        and filled > 2 * max(len(np.unique(row)), len(np.unique(column)))
+    )
+    if not is_grid:
+        numbers = pd.factorize(numbers)[0]
+        first = np.unique(numbers, return_index=True)[1]
+        return scattered(
+            lat[first], lon[first], ("cell",), None if area is None else area[first], table.path
+        ), numbers
+    cells, kept = rectilinear(rows, columns, table.path)
+    if kept is not None:
+        column = np.abs((columns[:, None] - cells.grid["lon"].values + 180) % 360 - 180).argmin(axis=1)[
+            column
+        ]
+        numbers = row * cells.shape[1] + column
+    if area is not None:
+        sizes = cells.area.copy()
+        # A table's areas may be in any unit, and the cells that it leaves out need one too.
+        ratio = np.nanmedian(sizes[numbers] / area)
+        sizes[numbers] = np.where(area > 0, area * (1 if 0.5 < ratio < 2 else ratio), sizes[numbers])
+        cells = Cells(
+            cells.grid.assign_coords(area=cells.grid["area"].variable.copy(data=sizes.reshape(cells.shape)))
+        )
+    return cells, numbers
+
+
+def _axis(degrees: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rising values of an axis, with any lines of it that the table leaves out, and each row's number."""
+    values, numbers = np.unique(degrees, return_inverse=True)
+    # Tables that were joined from several may spell one place with different rounding.
+    distinct = np.append(True, np.diff(values) > 1e-4)
+    values, numbers = values[distinct], (np.cumsum(distinct) - 1)[numbers]
+    if len(values) < 3:
+        return values, numbers
+    steps = np.diff(values)
+    multiples = steps / np.median(steps[steps < 1.5 * steps.min()])
+    if np.abs(multiples - multiples.round()).max() > 0.15 or multiples.sum() > 20 * len(values):
+        return values, numbers
+    positions = np.append(0, np.cumsum(multiples.round())).astype(int)
+    return np.interp(np.arange(positions[-1] + 1), positions, values), positions[numbers]
