@@ -1,0 +1,57 @@
+"""The things that a study names: read from disk once, or handed over as objects."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+from dask.base import tokenize
+
+from climsignal.data.reading import expand_paths, open_ensemble
+from climsignal.runtime.errors import InputError
+
+
+class Inputs:
+    """A name is a key of `given`, or else a path from `folder`, where the study file is."""
+
+    def __init__(self, folder: Path, given: Mapping[str, Any]) -> None:
+        self._folder, self._given = folder, given
+        self._read: dict[Any, Any] = {}
+        self.paths: list[Path] = []
+
+    def get(self, name: str, read: Callable[[Path], Any]) -> Any:
+        if name in self._given:
+            return self._given[name]
+        path = self._path(name).resolve()
+        if (path, read) not in self._read:
+            self._read[path, read] = read(path)
+            self.paths.append(path)
+        return self._read[path, read]
+
+    def runs(self, names: Sequence[str]) -> xr.Dataset:
+        if len(names) == 1 and names[0] in self._given:
+            return self._given[names[0]]
+        paths = tuple(expand_paths([self._path(name) for name in names]))
+        if paths not in self._read:
+            self._read[paths] = open_ensemble(paths)
+            self.paths.extend(paths)
+        return self._read[paths]
+
+    def stamp(self) -> list[Any]:
+        """Changes whenever something that was read has changed."""
+        files = [file for path in self.paths for file in (path, *sorted(path.rglob("*"))) if file.is_file()]
+        on_disk = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+        return [on_disk, {name: tokenize(thing) for name, thing in self._given.items()}]
+
+    def _path(self, name: str) -> Path:
+        return self._folder / Path(name).expanduser()
+
+
+@contextmanager
+def at(place: str) -> Iterator[None]:
+    """Open the message of any `InputError` with its place in the study."""
+    try:
+        yield
+    except InputError as problem:
+        raise InputError(f"{place}: {problem}") from problem

@@ -1,0 +1,147 @@
+"""A pathway whose members are drawn as they are needed, under a schedule or a controller."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from climsignal.assessment.pathways.injection import Feedback, FixedSchedule, Injection, Outlook
+from climsignal.assessment.pathways.source import TEMPERATURE, Year
+from climsignal.assessment.pathways.timing import draw_settings
+from climsignal.assessment.pathways.worlds import FORCED, MEMBERS, Draw, World
+from climsignal.assessment.study.goal import Feature
+from climsignal.assessment.study.intervention import Controller, Schedule, legendre
+from climsignal.assessment.study.values import span_length
+from climsignal.runtime.errors import InputError
+from climsignal.sphere.areas import SPHERE_AREA_M2
+from climsignal.sphere.cells import Cells
+
+_DAYS = np.array([31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31], np.float32)
+_CELLS_IN_A_BATCH, _MOST_IN_A_BATCH = 110_000, 125
+# Lasting steps from which a controller learns the response: even aerosol, then that with each tilt.
+_PROBES = np.array([[0.2, 0, 0], [0.2, 0.1, 0], [0.2, 0, 0.1]])
+
+
+def metric_weights(cells: Cells) -> np.ndarray:
+    """(cell, 3): temperature times this is the global mean and the two gradients."""
+    area = np.nan_to_num(cells.area)
+    return (legendre(np.sin(np.radians(np.nan_to_num(cells.lat)))) * area / area.sum()).T
+
+
+@dataclass(frozen=True, eq=False)
+class EmulatedSource:
+    world: World
+    size: int
+    seed: int
+    base: tuple[int, int]
+    intervention: Schedule | Controller | None = None
+    outlook: Outlook | None = None
+    draw: Draw = MEMBERS
+
+    @property
+    def cells(self) -> Cells:
+        return self.world.cells
+
+    @property
+    def attributes(self) -> Mapping[str, Mapping[str, Any]]:
+        return self.world.attributes
+
+    @property
+    def synthetic(self) -> bool:
+        return self.world.synthetic
+
+    @property
+    def batch_size(self) -> int:
+        return int(np.clip(_CELLS_IN_A_BATCH // len(self.cells), 1, _MOST_IN_A_BATCH))
+
+    def valid(self, variable: str) -> np.ndarray:
+        return self.world.valid(variable)
+
+    def under(self, intervention: Schedule | Controller, span: tuple[int, int]) -> "EmulatedSource":
+        """With this intervention, tried once without weather so that an emulator refuses it now if ever."""
+        outlook = self._outlook(intervention, span) if isinstance(intervention, Controller) else None
+        source = replace(self, intervention=intervention, outlook=outlook)
+        for _ in replace(source, draw=FORCED).years([0], [], span):
+            pass
+        return source
+
+    def years(
+        self, members: Sequence[int], features: Sequence[Feature], span: tuple[int, int]
+    ) -> Iterator[Year]:
+        injection = self._injection(members, span[0])
+        features = list(dict.fromkeys([*features, *([TEMPERATURE] if self.outlook else [])]))
+        step = self.world.start(members, sorted({feature.variable for feature in features}), self.draw)
+        means, weights = [_SeasonMean(feature) for feature in features], metric_weights(self.cells)
+        for year in range(span[0], span[1] + 1):
+            aerosol = injection.aerosol(year) if injection else np.zeros((len(members), 3))
+            months, extrapolated = step(aerosol)
+            maps = {
+                feature: np.broadcast_to(mean.of(months[feature.variable]), (len(members), len(self.cells)))
+                for feature, mean in zip(features, means, strict=True)
+            }
+            if injection and self.outlook:
+                injection.policy.observe(year, aerosol, maps[TEMPERATURE] @ weights)
+            yield Year(maps, aerosol, extrapolated)
+
+    def _injection(self, members: Sequence[int], first_year: int) -> Injection | None:
+        if self.intervention is None:
+            return None
+        settings = draw_settings(self.intervention, members, self.seed)
+        if isinstance(self.intervention, Schedule) or self.outlook is None:
+            return Injection(FixedSchedule(settings), settings)
+        # The target is the base climate without its weather, as an ensemble mean would give it.
+        calm = replace(self.draw, weather=False)
+        early = self._metrics(members, calm, np.zeros((self.base[1] - first_year + 1, 3)))
+        base = early[self.base[0] - first_year :].mean(axis=0)
+        return Injection(Feedback(self.intervention, settings, self.outlook, base), settings)
+
+    def _outlook(self, controller: Controller, span: tuple[int, int]) -> Outlook:
+        if (
+            "tas" not in self.attributes
+            or np.nansum(self.cells.area * self.valid("tas")) < 0.99 * SPHERE_AREA_M2
+        ):
+            raise InputError("A controller needs tas over the whole globe. Fit the emulator on that as well.")
+        years, waited = span_length(span), controller.start.low - span[0]
+        unchecked = self._metrics([0], FORCED, np.zeros((years, 3)))[:, 0]
+        responses = np.zeros((years, 3, 3))
+        for column in controller.held:
+            probe = _PROBES[column] * (np.arange(years) >= waited)[:, None]
+            change = self._metrics([0], FORCED, probe)[:, 0] - unchecked
+            if column:
+                change -= _PROBES[0, 0] * responses[:, :, 0]
+            responses[:, :, column] = change / _PROBES[column, column]
+        responses = responses[waited:]
+        if (responses[:3, controller.held, controller.held].mean(axis=0) >= 0).any():
+            raise InputError(
+                "In this emulator aerosol does not cool where it is put, so it cannot be steered. "
+                "Fit it on runs with more varied aerosol, or hold fewer metrics."
+            )
+        return Outlook(span[0], unchecked, np.pad(responses, [(0, waited), (0, 0), (0, 0)], mode="edge"))
+
+    def _metrics(self, members: Sequence[int], draw: Draw, aerosol: np.ndarray) -> np.ndarray:
+        """(year, member or 1, 3) under (year, 3) aerosol."""
+        step, mean = self.world.start(members, ["tas"], draw), _SeasonMean(TEMPERATURE)
+        weights = metric_weights(self.cells)
+        return np.stack(
+            [mean.of(step(np.tile(now, (len(members), 1)))[0]["tas"]) @ weights for now in aerosol]
+        )
+
+
+class _SeasonMean:
+    """Day-weighted means of successive years. A season across the new year is NaN in the first."""
+
+    def __init__(self, feature: Feature) -> None:
+        months = feature.months
+        shares = _DAYS[list(months)] / _DAYS[list(months)].sum()
+        earlier = max(-months.start, 0)
+        self._now, self._shares_now = slice(months.start + earlier, months.stop), shares[earlier:]
+        self._before, self._shares_before = slice(12 - earlier, 12), shares[:earlier]
+        self._carried: np.ndarray | float = np.nan if earlier else 0.0
+
+    def of(self, months: np.ndarray) -> np.ndarray:
+        """(member, 12, cell) to (member, cell)."""
+        mean = self._shares_now @ months[:, self._now] + self._carried
+        if len(self._shares_before):
+            self._carried = self._shares_before @ months[:, self._before]
+        return mean

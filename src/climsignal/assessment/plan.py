@@ -1,0 +1,164 @@
+"""Turn a study into sources and weights, and refuse now whatever would fail later."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+
+import numpy as np
+
+from climsignal.assessment.dater import Dater
+from climsignal.assessment.inputs import Inputs, at
+from climsignal.assessment.pathways.courses import Course, plan_courses
+from climsignal.assessment.pathways.emulated import metric_weights
+from climsignal.assessment.pathways.runs import RunSource
+from climsignal.assessment.pathways.source import TEMPERATURE, Source
+from climsignal.assessment.pathways.worlds import EmulatorWorld
+from climsignal.assessment.places import area_inside
+from climsignal.assessment.study.goal import Feature, Goal
+from climsignal.assessment.study.study import Study
+from climsignal.assessment.study.values import format_span
+from climsignal.data.preparing import land_fraction
+from climsignal.data.reading import open_static
+from climsignal.indicator.indicator import Indicator
+from climsignal.runtime.errors import InputError
+from climsignal.runtime.notices import notify
+from climsignal.sphere.areas import SPHERE_AREA_M2
+from climsignal.sphere.cells import Cells
+from climsignal.sphere.overlap import has_named_regions
+from climsignal.sphere.regrid import regrid
+
+_COLDEST_KELVIN = 150
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """A track is one yearly regional mean: first each goal's, then the three temperature metrics."""
+
+    study: Study
+    courses: Sequence[Course]
+    tracks: Sequence[Feature]
+    weights: np.ndarray
+    """(pathway, cell, track); zero where a pathway's variable is masked."""
+    land: np.ndarray | None
+    dater: Dater | None
+
+    @property
+    def cells(self) -> Cells:
+        return self.courses[0].source.cells
+
+    @property
+    def reference(self) -> Course:
+        return self.courses[self.study.reference_position]
+
+    @property
+    def mapped(self) -> list[Feature]:
+        return list(dict.fromkeys(self.tracks))
+
+    @property
+    def has_temperature(self) -> bool:
+        return len(self.tracks) > len(self.study.goal)
+
+    @property
+    def synthetic(self) -> bool:
+        dated = self.dater is not None and self.dater.indicator.synthetic
+        return dated or any(course.source.synthetic for course in self.courses)
+
+    def units(self, feature: Feature) -> str:
+        return self.reference.source.attributes[feature.variable].get("units", "")
+
+    def are_twins(self, position: int) -> bool:
+        """Whether member i here shares its weather and its model with member i of the reference."""
+        model = self.courses[position].model
+        return model is not None and model is self.reference.model
+
+
+def make_plan(study: Study, inputs: Inputs, device: str) -> Plan:
+    indicator = None
+    if study.indicator:
+        with at("indicator"):
+            indicator = inputs.get(study.indicator, Indicator.load)
+    dated = Dater.features_of(indicator) if indicator else []
+    courses = plan_courses(study, inputs, device, dated)
+    cells = courses[0].source.cells
+    land = cache(partial(_land, study, courses, inputs))
+
+    tracks, weights = [goal.feature for goal in study.goal], []
+    for goal in study.goal:
+        with at(f"{study.place(goal)}, region"):
+            area = area_inside(goal.region, cells, land, inputs, study.regions)
+            weights.append([_valid_shares(area, goal, course) for course in courses])
+        with at(study.place(goal)):
+            for course in courses:
+                _check_threshold(goal, course.source)
+                _check_years(goal, course, study)
+    if all(_covers_the_globe(course.source) for course in courses):
+        tracks += [TEMPERATURE] * 3
+        weights += [[metric] * len(courses) for metric in metric_weights(cells).T]
+    known_land = None if has_named_regions(cells) else land()
+    plan = Plan(study, courses, tracks, np.transpose(weights, (1, 2, 0)), known_land, None)
+    if indicator is None:
+        return plan
+    with at("indicator"):
+        return replace(plan, dater=Dater.prepare(indicator, study, plan.reference, inputs))
+
+
+def _land(study: Study, courses: Sequence[Course], inputs: Inputs) -> np.ndarray:
+    cells = courses[0].source.cells
+    if study.static:
+        with at("static"):
+            static = inputs.get(study.static, open_static)
+            if "sftlf" not in static:
+                raise InputError(f"{study.static} holds no land fraction. Give a file with sftlf.")
+            return land_fraction(regrid(static, cells))
+    for course in courses:
+        if isinstance(course.world, EmulatorWorld) and course.world.emulator.layout.land.any():
+            return course.world.emulator.layout.land
+    return land_fraction(cells)
+
+
+def _valid_shares(area: np.ndarray, goal: Goal, course: Course) -> np.ndarray:
+    valid = area * course.source.valid(goal.variable)
+    if not valid.sum() > 0:
+        raise InputError(
+            f'"{course.pathway.name}" has no value of {goal.variable} over {goal.region}. '
+            "Choose a region, or a surface, where it has."
+        )
+    return valid / valid.sum()
+
+
+def _covers_the_globe(source: Source) -> bool:
+    # Named regions may overlap, or leave gaps, whatever their areas add up to.
+    if "tas" not in source.attributes or has_named_regions(source.cells):
+        return False
+    if isinstance(source, RunSource) and TEMPERATURE not in source.yearly:
+        return False
+    return bool(source.valid("tas").all() and np.nansum(source.cells.area) > 0.99 * SPHERE_AREA_M2)
+
+
+def _check_threshold(goal: Goal, source: Source) -> None:
+    attributes = source.attributes[goal.variable]
+    is_level = goal.threshold == "absolute" and goal.statistic != "trend"
+    if "anomaly" in attributes:
+        if goal.threshold == "percent_change":
+            raise InputError(
+                f'{goal.variable} holds anomalies, which have no percent. Set threshold = "change".'
+            )
+        if is_level:
+            notify(f'{goal.variable} holds anomalies, so the threshold of "{goal.name}" is read as one.')
+    elif is_level and attributes.get("units") == "K" and min(goal.limits.values()) < _COLDEST_KELVIN:
+        raise InputError(
+            f"{goal.variable} is in K, so it is never near {min(goal.limits.values()):g}. Add 273.15 to a "
+            'threshold in °C or, for warming since the base period, set threshold = "change".'
+        )
+
+
+def _check_years(goal: Goal, course: Course, study: Study) -> None:
+    needs = [(course.source, goal.period)]
+    if goal.threshold != "absolute":
+        needs.append((course.baseline or course.source, study.base_of(goal)))
+    for source, span in needs:
+        if isinstance(source, RunSource) and not source.covering(goal.feature, span).any():
+            raise InputError(
+                f'No run of "{course.pathway.name}" has {goal.feature} for all of {format_span(span)}. '
+                "Choose years that its runs cover, or add the files for these."
+            )

@@ -1,0 +1,68 @@
+"""Carry out a study, and write its report, results and tables."""
+
+from collections.abc import Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from climsignal.assessment.assessing import Assessment, StudyLike
+from climsignal.data.output import write_csv
+from climsignal.report.assessment import tables
+from climsignal.report.assessment.story import assessment_report
+from climsignal.report.page import Report
+from climsignal.runtime.notices import collect_notices
+from climsignal.runtime.provenance import provenance
+from climsignal.runtime.writing import check_target, staged
+from climsignal.workflows.results import write_results
+
+_PATHWAY_METRICS = ("members", "warming", "rate_after_stop", "looks_like", "detection_year")
+
+
+def assess_study(
+    study: StudyLike,
+    out: str | Path,
+    given: Mapping[str, Any] | None = None,
+    seed: int | None = None,
+    scheduler: str | None = None,
+    device: str = "auto",
+    overwrite: bool = False,
+) -> Report:
+    """`assess`, with its results written to the folder `out`. Called again after a kill, it resumes."""
+    own_file = [] if isinstance(study, Mapping) else [Path(study)]
+    check_target(out, overwrite, own_file)
+    with collect_notices() as notices:
+        assessment = Assessment(study, given, device, seed)
+        inputs = [*own_file, *assessment.inputs.paths]
+        with staged(out, overwrite, inputs, resumable=True) as draft:
+            results = assessment.run(scheduler, draft.parent)
+            report = assessment_report(results)
+            record = provenance(assessment.study.model_dump(exclude_none=True), inputs)
+            write_results(draft, report, results, _metrics(results), record, notices)
+            write_csv(tables.risk_numbers(results), draft / "risks.csv")
+            write_csv(tables.member_numbers(results), draft / "members.csv")
+            if "proposal_aerosol" in results and results["proposal_aerosol"].any():
+                write_csv(tables.proposed_aerosol(results), draft / "proposed_aerosol.csv")
+    return report
+
+
+def write_synthetic_study(folder: Path) -> Path:
+    """The demo's study, for a `folder` that holds `emulator/`, `indicator/` and `forcing.csv`."""
+    path = folder / "study.toml"
+    path.write_bytes(files("climsignal.assessment").joinpath("synthetic-study.toml").read_bytes())
+    return path
+
+
+def _metrics(results: xr.Dataset) -> dict[str, Any]:
+    """Of a spread over members, the median."""
+    pathways = results[[name for name in _PATHWAY_METRICS if name in results]]
+    pathways = pathways.sel(quantile=0.5, drop=True) if "quantile" in pathways.dims else pathways
+    if "control_miss" in results:
+        pathways["control_miss"] = results["control_miss"].sel(metric="global_mean", drop=True).mean("year")
+    return {
+        "reference": results.attrs["reference"],
+        "confidence": results.attrs["confidence"],
+        "risks": tables.risk_numbers(results).to_dict("records"),
+        "pathways": pathways.to_dataframe().to_dict("index"),
+    }

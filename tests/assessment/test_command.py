@@ -1,0 +1,188 @@
+"""`climsignal assess`, as users meet it."""
+
+import json
+import re
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+import xarray as xr
+from distributed import Client, LocalCluster
+
+from climsignal import assess
+from climsignal.assessment import drawing
+from climsignal.assessment.study.reading import read_study
+from climsignal.synthetic.files import write_glens_like
+from climsignal.workflows.assessment import write_synthetic_study
+
+ROOT = Path(__file__).parents[2]
+STUDY = """
+title = "<script>alert(1)</script>"
+years = [2015, 2054]
+base = [2015, 2029]
+reference = "=1+1"
+members = {members}
+
+[[pathway]]
+name = "=1+1"
+emulator = "emulator"
+forcing = "forcing.csv"
+scenario = "high"
+
+[[pathway]]
+name = "_<b>$5 or $6</b>"
+emulator = "emulator"
+forcing = "forcing.csv"
+scenario = "high"
+controller = {{ start = 2030, stop = {{ between = [2040, 2044] }} }}
+
+[[goal]]
+name = "@SUM(A1)"
+variable = "tas"
+period = [2045, 2054]
+threshold = "change"
+fails_above = 0.8
+"""
+
+
+@pytest.fixture
+def write_study(tmp_path, emulator, forcing):
+    emulator.save(tmp_path / "emulator")
+    forcing.to_csv(tmp_path / "forcing.csv", index=False)
+
+    def write(members):
+        (tmp_path / "study.toml").write_text(STUDY.format(members=members))
+        return tmp_path / "study.toml"
+
+    return write
+
+
+def assert_same_members(found, expected):
+    names = ["margin", "change", "aerosol"]
+    xr.testing.assert_allclose(found[names], expected[names], atol=1e-3)
+
+
+def test_the_example_runs_as_it_stands_and_agrees_with_plain_xarray(cli, shared_data, tmp_path):
+    outcome = cli("assess", ROOT / "examples" / "cesm2-study.toml", "--out", tmp_path / "out")
+    assert outcome.code == 0, outcome.err
+    results = xr.load_dataset(tmp_path / "out" / "results.nc").isel(goal=0)
+    assert results["failures"].values.tolist() == [3, 0]
+    for name in ("ssp126", "ssp370"):
+        changes = []
+        for path in sorted((shared_data / "cesm2").glob(f"*{name}*")):
+            tas = xr.load_dataset(path)["tas"]
+            mean = tas.weighted(np.cos(np.radians(tas["lat"]))).mean(["lat", "lon"]).values
+            changes.append(mean[-240:].mean() - mean[:240].mean())
+        own = results.sel(pathway=name)
+        np.testing.assert_allclose(np.sort(own["margin"]) + 1.5, np.sort(changes), atol=0.01)
+    assert "illustrative" in (tmp_path / "out" / "report.html").read_text()
+
+
+def test_names_stay_text_and_an_earlier_result_is_kept(cli, write_study, tmp_path):
+    study, out = write_study(6), tmp_path / "out"
+    assert cli("assess", study, "--out", out, "--seed", 3).code == 0
+    page = (out / "report.html").read_text()
+    assert "<b>" not in page and "<script>alert" not in page
+    assert "&lt;b&gt;$5 or $6&lt;/b&gt;" in page
+    assert "Synthetic data" in page and "skill on held-out data" in page
+    for name in ("risks", "members"):
+        assert pd.read_csv(out / f"{name}.csv").loc[0, ["goal", "pathway"]].tolist() == ["'@SUM(A1)", "'=1+1"]
+    assert pd.read_csv(out / "members.csv")["stop"].dropna().between(2040, 2044).sum() == 6
+    assert "'=1+1" in pd.read_csv(out / "proposed_aerosol.csv")["scenario"].values
+    metrics = json.loads((out / "metrics.json").read_text())
+    assert (metrics["risks"][0]["judged"], metrics["provenance"]["settings"]["seed"]) == (6, 3)
+    again = cli("assess", study, "--out", out)
+    assert again.code == 2 and "--overwrite" in again.err
+    over_the_model = cli("assess", study, "--out", tmp_path / "emulator", "--overwrite")
+    assert over_the_model.code == 2 and (tmp_path / "emulator" / "model.json").exists()
+
+
+def test_a_mistake_exits_with_2_and_leaves_nothing(cli, write_study, tmp_path):
+    study = write_study(6)
+    study.write_text(study.read_text().replace('"forcing.csv"', '"absent.csv"'))
+    outcome = cli("assess", study, "--out", tmp_path / "out")
+    assert outcome.code == 2
+    assert re.search(r"study.toml: \[\[pathway\]\] 1 .*absent.csv", outcome.err)
+    assert not list(tmp_path.glob("out*"))
+
+
+def test_a_killed_study_resumes(cli, write_study, tmp_path):
+    study, out = write_study(500), tmp_path / "out"
+    script = (
+        "from climsignal.assessment import drawing; drawing.SECONDS_BETWEEN_SAVES = 0\n"
+        "from climsignal.cli.main import main; main()"
+    )
+    kept, deadline = tmp_path / "out.partial" / "tallies.npz", time.monotonic() + 300
+    with subprocess.Popen([sys.executable, "-c", script, "assess", study, "--out", out]) as process:
+        while process.poll() is None and time.monotonic() < deadline:
+            if kept.exists() and np.load(kept)["members0.members"] > 0:
+                break
+            time.sleep(0.01)
+        process.kill()
+    assert not out.exists()
+    outcome = cli("assess", study, "--out", out)
+    assert 0 < int(re.search(r"Resumed after (\d+) members", outcome.err)[1]) < 1000
+    assert_same_members(xr.load_dataset(out / "results.nc"), assess(study))
+    assert not kept.parent.exists()
+
+
+def test_kept_work_serves_only_the_same_study_of_the_same_inputs(write_study, forcing, tmp_path, monkeypatch):
+    study, work = write_study(4), tmp_path / "work"
+    first = assess(study, work=work)
+    with monkeypatch.context() as patched:
+        patched.delattr(drawing, "tally_members")
+        xr.testing.assert_identical(assess(study, work=work), first)
+    forcing.assign(erf_total_wm2=0.9 * forcing["erf_total_wm2"]).to_csv(tmp_path / "forcing.csv", index=False)
+    assert assess(study, work=work)["warming"][0] < 0.95 * first["warming"][0]
+    assert assess(write_study(5), work=work)["judged"].min() == 5
+    (work / "tallies.npz").write_bytes(b"PK\x03\x04 cut short")
+    assert assess(study, work=work)["judged"].min() == 5
+
+
+def test_a_cluster_that_loses_a_worker_gives_the_same_members(cli, write_study, tmp_path):
+    study, killed = write_study(400), []
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(**options) as cluster, Client(cluster, set_as_default=False) as client:
+        finished = threading.Event()
+
+        def kill_a_busy_worker():
+            while not killed and not finished.wait(0.02):
+                busy = {a for a, keys in client.processing().items() if any("tally" in str(k) for k in keys)}
+                for nanny in cluster.workers.values():
+                    if nanny.worker_address in busy and not killed:
+                        killed.append(nanny.process.pid)
+                        psutil.Process(killed[0]).kill()
+
+        killer = threading.Thread(target=kill_a_busy_worker)
+        killer.start()
+        try:
+            outcome = cli(
+                "assess", study, "--out", tmp_path / "out", "--scheduler", cluster.scheduler_address
+            )
+        finally:
+            finished.set()
+            killer.join()
+    assert outcome.code == 0 and killed
+    assert_same_members(xr.load_dataset(tmp_path / "out" / "results.nc"), assess(study))
+
+
+def test_the_tutorial_goes_from_raw_files_to_a_report(tmp_path, monkeypatch, earth):
+    write_glens_like(tmp_path / "glens", earth, (2099, 2099, 2030), variables=["tas", "pr", "AODVISstdn"])
+    (script,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "tutorial.md").read_text(), re.DOTALL)
+    assert len(script.splitlines()) <= 45
+    monkeypatch.chdir(tmp_path)
+    exec(script, {})
+    chances = pd.read_csv("assessment/risks.csv").set_index(["goal", "pathway"])["chance"]
+    assert chances["Limit warming"].tolist() == [1, 0, 1]
+    assert "looks like" in Path("assessment/report.html").read_text()
+
+
+def test_the_demos_study_is_valid(tmp_path):
+    study = read_study(write_synthetic_study(tmp_path))
+    assert [pathway.earliest_stop for pathway in study.pathway] == [None, None, 2060]

@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+import xarray as xr
+
+from climsignal import Emulator, InputError, assess
+from climsignal.assessment import tally
+from climsignal.assessment.assessing import Assessment
+from climsignal.assessment.drawing import draw_all
+from climsignal.assessment.pathways import emulated
+
+CONTROLLED = {"controller": {"start": 2030, "stop": {"between": [2044, 2048]}}}
+
+
+@pytest.fixture(scope="module")
+def given(emulator, forcing):
+    return {"model": emulator, "forcing": forcing}
+
+
+def test_a_schedule_gives_what_the_same_aerosol_gives_from_a_table(study, given, emulator, forcing):
+    table = forcing[forcing["scenario"] == "high"]
+    depth = 0.2 * ((table["year"] - 2029) / 4).clip(0, 1)
+    runs = emulator.run(table.assign(aod=depth, aod_north_south=depth / 4), "high", (2015, 2059), 3, seed=7)
+    scheduled = {"schedule": {"start": 2030, "ramp_years": 4, "depth": 0.2, "north_south": 0.05}}
+    goals = [{}, {"variable": "PRECT", "season": "NDJFM", "region": "land", "statistic": "extreme"}]
+    results = assess(
+        study(scheduled, {"files": "runs"}, goals=goals, members=3, seed=7), {**given, "runs": runs}
+    )
+    np.testing.assert_allclose(results["margin"][0], results["margin"][1], atol=1e-3)
+
+
+def test_a_member_depends_on_the_seed_and_not_on_its_batch(study, given, monkeypatch):
+    whole = assess(study(CONTROLLED), given)
+    assert (assess(study(CONTROLLED, seed=1), given)["margin"] != whole["margin"]).all()
+    monkeypatch.setattr(emulated, "_MOST_IN_A_BATCH", 5)
+    parts = assess(study(CONTROLLED), given)
+    xr.testing.assert_allclose(
+        parts[["margin", "change", "aerosol"]], whole[["margin", "change", "aerosol"]], atol=1e-3
+    )
+
+
+def test_only_three_numbers_a_goal_are_kept_of_later_members(study, given, monkeypatch):
+    monkeypatch.setattr(tally, "KEPT_MEMBERS", 5)
+    sizes = []
+    for members in (10, 50):
+        (kept,) = draw_all(Assessment(study({}, members=members), given).plan, None, None).members
+        sizes.append(sum(array.size for part in (kept.rows, kept.sums) for array in part.values()))
+    assert sizes[1] - sizes[0] == 3 * 40
+
+
+def test_intervals_carry_the_doubt_about_the_fit_and_hold_the_true_chance(study, given, earth):
+    truth = assess(study({}, members=400), {**given, "model": earth}).squeeze()
+    even_odds = 1 + truth["margin"].median().item()
+    ours = assess(study({}, members=400, goals=[{"fails_above": even_odds}]), given).squeeze()
+    assert ours["chance_low"] < ours["sampling_low"] - 0.03
+    assert ours["chance_high"] > ours["sampling_high"] + 0.03
+    assert ours["chance_low"] < 0.5 < ours["chance_high"]
+    assert truth["chance_low"] == truth["sampling_low"]
+
+
+def test_a_base_that_overlaps_the_injection_is_taken_without_it(study, given):
+    results = assess(study({}, {"schedule": {"start": 2020, "depth": 0.2}}), given)
+    np.testing.assert_allclose(results["threshold"][1], results["threshold"][0], atol=1e-4)
+
+
+def test_extrapolation_is_marked_and_proposed_for_the_full_model(study, given):
+    results = assess(study({}, {"schedule": {"start": 2040, "depth": {"between": [0.9, 1.2]}}}), given)
+    assert not results["extrapolated"].sel(pathway="p0").any()
+    assert (results["extrapolated"].sel(pathway="p1") == (results["year"] >= 2040)).all()
+    first = results.isel(proposal=0)
+    assert first["proposal"] == "p1"
+    drawn = results["sampled"].sel(pathway="p1", setting="depth")[first["proposal_member"].item()].item()
+    assert first["proposal_aerosol"].sel(column="aod", year=2050) == pytest.approx(drawn)
+    assert first["proposal_settings"] == f"high with aerosol, depth = {drawn:.4g}"
+
+
+def test_what_an_emulator_never_learned_is_refused_before_any_work(study, earth, forcing):
+    runs = earth.simulate(forcing, "high", (2015, 2059), 2, variables=["tas"]).runs
+    plain = Emulator("cpu", model="linear", inputs=["erf_total_wm2"]).fit(runs, forcing)
+    for pathway in (CONTROLLED, {"schedule": {"start": 2040, "depth": 0.1}}):
+        with pytest.raises(InputError, match=r'\("p1"\): This emulator was not trained on aod'):
+            Assessment(study({}, pathway), {"model": plain, "forcing": forcing})
+    with pytest.raises(InputError, match="covers 1850–2150"):
+        Assessment(study({}, years=[2015, 2200]), {"model": plain, "forcing": forcing})
+    with pytest.raises(InputError, match="gcnn model knows one scenario"):
+        Assessment(study({}), {"model": Emulator("cpu", model="gcnn"), "forcing": forcing})
