@@ -15,7 +15,7 @@ from climsignal.data.forcing import AEROSOL_COLUMNS
 from climsignal.emulator.engine import Departure, ForcingYear
 from climsignal.emulator.layout import Layout
 from climsignal.emulator.paper.dense import fast_dtype
-from climsignal.emulator.paper.fitting import Lessons, seeded
+from climsignal.emulator.paper.fitting import Lessons, seeded, skill
 from climsignal.emulator.paper.months import Month
 from climsignal.emulator.paper.perceptron import LAYERS, PAPER_UNITS, Perceptron, ThinnedNetwork
 from climsignal.emulator.paper.scaling import Scaling
@@ -156,12 +156,16 @@ class FcnnEngine:
             errors = outputs[_REFERENCE_ROWS:] - self.scaling.standard(self._tensor(month.fields))
             return (errors.square() * shares).sum(0).mean()
 
+        def scores(months: Sequence[Month]) -> dict[str, dict[str, float]]:
+            means = self._mean(torch.cat([rows_of(month) for month in months]), self.settings.seed)
+            return skill(means, months, data.layout)
+
         rate = _LEARNING_RATE * (PAPER_UNITS / max(self.network.units, 32)) ** 0.5
         log = lessons.teach(self.network, loss, rate, self.settings, self.device, work)
-        means = self._mean(torch.cat([rows_of(month) for month in lessons.validation]), self.settings.seed)
         self.summary |= {
             "training": log,
-            "skill": lessons.skill(means),
+            "skill": scores(lessons.validation),
+            "training_skill": scores(lessons.training.sample(len(lessons.validation))),
             "held_out": lessons.held_out,
             "deepest_aerosol": float((inputs @ self.aerosol_shapes.mean(0)).max()),
         }

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from climsignal.emulator.layout import Layout
 from climsignal.emulator.paper.months import Month, MonthStream
 from climsignal.emulator.runs import RunSet
 from climsignal.emulator.settings import EmulatorSettings
@@ -19,7 +20,7 @@ from climsignal.runtime.errors import InputError
 
 PAPER_EPOCHS = 100
 # Validation takes a fixed sample of months: fewer on a fine grid, where each holds more cells.
-_MOST_SAMPLED_MONTHS, _SAMPLED_CELLS = 96, 2**19
+_MOST_SAMPLED_MONTHS, _SAMPLED_CELLS = 48, 2**19
 _WARM_UP = 0.02
 
 
@@ -89,20 +90,22 @@ class Lessons:
         checkpoints = Checkpoints(work, data_fingerprint(stream.data, settings)) if work else None
         return asdict(train(network, task, plan, device, checkpoints, f"Training {settings.model}"))
 
-    def skill(self, predictions: Iterable[Tensor]) -> dict[str, dict[str, float]]:
-        """Each variable's one-step errors on the held-out sample, by area over valid cells."""
-        layout = self.training.data.layout
-        pairs = zip(predictions, self.validation, strict=True)
-        errors = np.abs([predicted.cpu().numpy() - month.fields for predicted, month in pairs])
-        scores = {
-            "mae": layout.area_mean(errors).mean(0),
-            "rmse": np.sqrt(layout.area_mean(errors**2).mean(0)),
-            "max_ae": np.where(layout.valid, errors, 0).max(axis=(0, 2)),
-        }
-        return {
-            name: {score: float(values[index]) for score, values in scores.items()}
-            for index, name in enumerate(layout.variables)
-        }
+
+def skill(
+    predictions: Iterable[Tensor], months: Sequence[Month], layout: Layout
+) -> dict[str, dict[str, float]]:
+    """Each variable's errors in `months`, by area over valid cells."""
+    pairs = zip(predictions, months, strict=True)
+    errors = np.abs([predicted.cpu().numpy() - month.fields for predicted, month in pairs])
+    scores = {
+        "mae": layout.area_mean(errors).mean(0),
+        "rmse": np.sqrt(layout.area_mean(errors**2).mean(0)),
+        "max_ae": np.where(layout.valid, errors, 0).max(axis=(0, 2)),
+    }
+    return {
+        name: {score: float(values[index]) for score, values in scores.items()}
+        for index, name in enumerate(layout.variables)
+    }
 
 
 def data_fingerprint(data: RunSet, settings: EmulatorSettings) -> str:

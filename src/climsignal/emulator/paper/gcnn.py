@@ -13,7 +13,7 @@ from climsignal.data.forcing import AEROSOL_COLUMNS
 from climsignal.emulator.engine import Departure, ForcingYear
 from climsignal.emulator.layout import Layout
 from climsignal.emulator.paper.dense import fast_dtype
-from climsignal.emulator.paper.fitting import Lessons, seeded
+from climsignal.emulator.paper.fitting import Lessons, seeded, skill
 from climsignal.emulator.paper.frozen import FrozenUNet
 from climsignal.emulator.paper.layers import PAPER_LAYER, layer_name, layer_type
 from climsignal.emulator.paper.months import Month
@@ -180,8 +180,9 @@ class GcnnEngine:
         log = lessons.teach(self.network, loss, rate, self.settings, self.device, work, steps)
         network = self._fast_network()
         with torch.no_grad():
-            skill = lessons.skill(self._next(network, *inputs(month)) for month in lessons.validation)
-        self.summary |= {"training": log, "skill": skill, "held_out": lessons.held_out}
+            predictions = [self._next(network, *inputs(month)) for month in lessons.validation]
+        scores = skill(predictions, lessons.validation, data.layout)
+        self.summary |= {"training": log, "skill": scores, "held_out": lessons.held_out}
 
     def _december_line(self, data: RunSet) -> Tensor:
         """(2, variable, cell): least-squares level and trend against the network's time."""

@@ -53,12 +53,16 @@ class GeometricLayer(nn.Module):
         return self.convolution(features.flatten(0, 1), edges).view(batch, nodes, -1)
 
 
+def has_geometric() -> bool:
+    return find_spec("torch_geometric") is not None
+
+
 def layer_name(name: str) -> str:
     """The library's spelling of a layer type that can be used here, from any letter case."""
     known = {layer.lower(): layer for layer in LAYERS}.get(name.lower())
     if known is None:
         raise InputError(f"Unknown layer type {name!r}. Choose from {', '.join(LAYERS)}.")
-    if known != PAPER_LAYER and find_spec("torch_geometric") is None:
+    if known != PAPER_LAYER and not has_geometric():
         raise InputError(f"The layer {known} needs PyTorch Geometric: pip install 'climsignal[layers]'.")
     return known
 

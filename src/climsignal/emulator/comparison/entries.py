@@ -1,0 +1,70 @@
+"""Train and score one model, or the graph U-Net with one type of layer."""
+
+import json
+import threading
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from climsignal.emulator.comparison.contest import MODELS, Contest
+from climsignal.emulator.emulator import Emulator
+from climsignal.emulator.paper.gcnn import GcnnEngine
+from climsignal.emulator.scoring import evaluate
+from climsignal.learning.device import choose_device
+from climsignal.runtime.notices import collect_notices
+
+SCORES = ["mae", "rmse", "mare", "max_ae", "max_are", "crps", "spread_skill"]
+BASELINES = ["persistence", "climatology"]
+# The threads of a Dask worker share torch's random numbers, so they take turns.
+_TURN = threading.Lock()
+
+
+def run_entry(contest: Contest, task: tuple[str, Path | None]) -> xr.Dataset:
+    """`task` is a model or a layer type, and a folder for its checkpoints. Notices go in an attribute."""
+    name, work = task
+    with _TURN, collect_notices() as notices:
+        result = (_model if name in MODELS else _layer)(contest, name, work)
+    return result.assign_attrs(notices=json.dumps(notices))
+
+
+def _model(contest: Contest, name: str, work: Path | None) -> xr.Dataset:
+    emulator = Emulator(contest.device, **contest.model_settings(name).model_dump())
+    emulator.fit(contest.training_runs(name), contest.forcing, contest.static, work)
+    # The evaluation knows the years that were trained on, and leaves them out.
+    runs, settings, summary = contest.all_runs(name), emulator.settings, emulator.fitted.engine.summary
+    scores = evaluate(emulator, runs, contest.forcing, contest.members, settings.seed, importance=False)
+    scores = scores[SCORES].reset_coords(drop=True).sel(predictor=[settings.model, *BASELINES]).drop_attrs()
+    record = emulator.fitted.record
+    seen = summary.get("training_skill", {})
+    return scores.assign_coords(predictor=[name, *BASELINES]).assign(
+        trained_on=f"{len(record.years)} years of {', '.join(dict.fromkeys(record.scenarios))}",
+        training_mae=("variable", [seen.get(v, {}).get("mae", np.nan) for v in emulator.layout.variables]),
+        width=float(settings.width or np.nan) if name != "linear" else np.nan,
+        **_effort(summary.get("training", {})),
+    )
+
+
+def _layer(contest: Contest, name: str, work: Path | None) -> xr.Dataset:
+    changes = {"layer": name, "inputs": (), "max_minutes": contest.settings.max_minutes}
+    settings = contest.model_settings("gcnn").model_copy(update=changes)
+    data, steps = contest.of_scenario(contest.scenario), contest.layer_steps
+    if settings.epochs:
+        steps = min(steps, settings.epochs * data.split()[0].month_count)
+    engine = GcnnEngine.fit(data, settings, choose_device(contest.device), work, steps)
+    skill = engine.summary["skill"]
+    return xr.Dataset(
+        {
+            **{score: ("variable", [skill[v][score] for v in skill]) for score in ("mae", "max_ae")},
+            "weights": sum(weight.numel() for weight in engine.network.parameters()),
+            **_effort(engine.summary["training"]),
+        },
+        {"variable": list(skill)},
+        {"held_out": engine.summary["held_out"], "width": engine.width},
+    )
+
+
+def _effort(log: dict[str, Any]) -> dict[str, Any]:
+    numbers = {key: float(log.get(key, np.nan)) for key in ("steps", "epochs", "seconds")}
+    return {**numbers, "stopped_by": log.get("stopped_by", "")}

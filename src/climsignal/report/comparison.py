@@ -1,0 +1,208 @@
+"""The report of `emulator compare`."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+from climsignal.report.page import Report
+from climsignal.report.style import COLOURS, GREY, new_figure
+
+_ENDINGS = {"epochs": "its budget", "time": "the clock", "divergence": "divergence", "": "–"}
+_MARKERS = "osD^vP<X>"
+
+
+def comparison_report(result: xr.Dataset) -> Report:
+    findings = [
+        tell(result) for dim, tell in (("model", _best_model), ("layer", _best_layer)) if dim in result.dims
+    ]
+    report = Report("Emulators compared", " ".join(findings), result.attrs.get("synthetic") == "yes")
+    if "model" in result.dims:
+        _add_models(report, result)
+    if "layer" in result.dims:
+        _add_layers(report, result)
+    return report
+
+
+def _best_model(result: xr.Dataset) -> str:
+    scenario, first = _headline_scenario(result), result.isel(variable=0)
+    crps = first["crps"].sel(scenario=scenario, predictor=result["model"].values).to_series().sort_values()
+    units = "" if first["units"] == "1" else f" {first['units'].item()}"
+    scores = ", ".join(f"{name} {value:.3g}{units}" for name, value in crps.items())
+    floor = first["crps"].sel(scenario=scenario, predictor="noise_floor").item()
+    finding = f"Running held-out {scenario} freely, the CRPS of {first['variable'].item()} is, best first: "
+    real = f" Further real members would score {floor:.3g}{units}." if np.isfinite(floor) else ""
+    return f"{finding}{scores}.{real}"
+
+
+def _headline_scenario(result: xr.Dataset) -> str:
+    common, names = result.attrs["common_scenario"], result["scenario"].values.tolist()
+    return common if common in names else names[0]
+
+
+def _best_layer(result: xr.Dataset) -> str:
+    names = result["layer"].values.tolist()
+    if len(names) == 1:
+        return f"One layer type was tried, {names[0]}."
+    finding = (
+        f"Of {len(names)} layer types at an equal, small budget, {names[0]} has the lowest one-step error."
+    )
+    if "FiLMConv" in names[1:]:
+        finding += f" The paper's choice, FiLMConv, is number {names.index('FiLMConv') + 1}."
+    return finding
+
+
+def _add_models(report: Report, result: xr.Dataset) -> None:
+    report.section(
+        "Models side by side",
+        f"Held out from every model: {result.attrs['held_out']}. One step ahead, a model is given the "
+        "true months before; running freely, it is given the forcing alone. Errors are weighted by area.",
+        "Persistence carries last month's true anomaly forward. The noise floor is what weather alone leaves: "
+        "no free run can be expected to beat it. CRPS scores the members as a distribution; for a model "
+        "without noise it equals the MAE.",
+    )
+    headline = _headline_scenario(result)
+    report.figure(
+        "models", _model_bars(result.sel(scenario=headline)), f"Errors in {headline}. Shorter is better."
+    )
+    for scenario in result["scenario"].values:
+        report.table(
+            _score_table(result.sel(scenario=scenario)), f"Scores in {scenario}.", f"scores-{scenario}"
+        )
+    training = pd.DataFrame(
+        {
+            "Model": result["model"],
+            "Fitted on": result["trained_on"],
+            "Width": _whole(result["width"]),
+            "Batches": _whole(result["steps"]),
+            "Epochs": result["epochs"],
+            "Seconds": result["seconds"],
+            "Ended by": [_ENDINGS[reason] for reason in result["stopped_by"].values],
+        }
+    )
+    caption = (
+        "The training that each network got. Part of what a model is fitted on validates it. The paper gave "
+        "gcnn a width of 64 and fcnn 1000, and each 100 epochs."
+    )
+    report.table(training, caption, "training")
+    if (fcnn := result["training_mae"].dropna("model", how="all")).sizes["model"]:
+        held = result["mae"].sel(scenario=headline, mode="one_step")
+        rows = [
+            (
+                _with_units(result, name),
+                model,
+                fcnn.sel(model=model, variable=name).item(),
+                held.sel(predictor=model, variable=name).item(),
+            )
+            for name in result["variable"].values
+            for model in fcnn["model"].values
+        ]
+        table = pd.DataFrame(rows, columns=["Variable", "Model", "MAE in training", "MAE held out"])
+        report.table(
+            table, f"fcnn on a sample of its training months, and on held-out {headline}.", "dropout"
+        )
+
+
+def _score_table(scores: xr.Dataset) -> pd.DataFrame:
+    step, free = scores.sel(mode="one_step", drop=True), scores.sel(mode="free", drop=True)
+    columns = {
+        "MAE, one step": step["mae"],
+        "MARE, one step": step["mare"],
+        "MaxAE, one step": step["max_ae"],
+        "MaxARE, one step": step["max_are"],
+        "MAE, free": free["mae"],
+        "CRPS": scores["crps"],
+        "Spread / skill": scores["spread_skill"],
+    }
+    table = pd.DataFrame(
+        {title: score.transpose("variable", "predictor").to_series() for title, score in columns.items()}
+    )
+    table = table.dropna(how="all").reset_index(names=["Variable", "Model"])
+    return table.assign(
+        Variable=[_with_units(scores, name) for name in table["Variable"]],
+        Model=table["Model"].str.replace("_", " "),
+    )
+
+
+def _model_bars(scores: xr.Dataset) -> Figure:
+    models, variables = scores["model"].values.tolist(), scores["variable"].values
+    panels = [
+        ("MAE, one step", scores["mae"].sel(mode="one_step"), "persistence"),
+        ("MAE, running freely", scores["mae"].sel(mode="free"), "noise_floor"),
+        ("CRPS, running freely", scores["crps"], "noise_floor"),
+    ]
+    figure, axes = new_figure(len(variables), len(panels), height=0.9 + 0.28 * len(models), sharey=True)
+    legend: dict[str, Any] = {}
+    for ax, (name, (title, score, baseline)) in zip(
+        axes, ((v, p) for v in variables for p in panels), strict=True
+    ):
+        values = score.sel(variable=name)
+        bars = ax.barh(models, values.sel(predictor=models), color=COLOURS[: len(models)])
+        ax.bar_label(bars, fmt="%.3g", label_type="center", color="white", fontsize=9)
+        if np.isfinite(level := values.sel(predictor=baseline).item()):
+            style = ":" if baseline == "persistence" else "--"
+            legend[baseline.replace("_", " ").capitalize()] = ax.axvline(
+                level, color="black", linestyle=style
+            )
+        ax.set_xlabel(f"{_with_units(scores, name)}: {title}")
+        ax.yaxis.set_inverted(True)
+        ax.grid(False, axis="y")
+    figure.legend(legend.values(), legend, loc="outside upper center", ncols=2, frameon=False)
+    return figure
+
+
+def _add_layers(report: Report, result: xr.Dataset) -> None:
+    report.section(
+        "Types of graph layer",
+        f"The paper's U-Net at width {result.attrs['layer_width']}, with each type in place of every "
+        "convolution. All have the same seed, batches and learning rate, and are scored one step ahead on "
+        f"{result.attrs['layer_held_out']}.",
+        "A small budget favours layers that learn quickly, and neighbours in the ranking can change "
+        "places with the seed. Train the first few for longer before you choose one.",
+    )
+    report.figure(
+        "layers", _layer_chart(result), "Each layer type's error over that of the best, for each variable."
+    )
+    table = {"Layer": result["layer"], "Mean MAE / best": result["layer_score"]}
+    table |= {
+        f"MAE, {_with_units(result, name)}": result["layer_mae"].sel(variable=name)
+        for name in result["variable"].values
+    }
+    table |= {"Weights": _whole(result["layer_weights"]), "Batches": _whole(result["layer_steps"])}
+    endings = [_ENDINGS[reason] for reason in result["layer_stopped_by"].values]
+    report.table(
+        pd.DataFrame(table).assign(**{"Ended by": endings}), "Layer types, best first.", "layer-scores"
+    )
+
+
+def _layer_chart(result: xr.Dataset) -> Figure:
+    layers, variables = result["layer"].values.tolist(), result["variable"].values
+    figure, axes = new_figure(1, 2, height=1.4 + 0.24 * len(layers), sharey=True)
+    for ax, (score, title) in zip(axes, (("mae", "Mean"), ("max_ae", "Largest")), strict=True):
+        ratios = result[f"layer_relative_{score}"]
+        for index, name in enumerate(variables):
+            marker = _MARKERS[index % len(_MARKERS)]
+            ax.plot(ratios.sel(variable=name), layers, marker, markersize=5, label=name)
+        ax.axvline(1, color=GREY, linewidth=1, zorder=1)
+        if ratios.max() > 4:
+            ax.set_xscale("log")
+            ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+            ax.xaxis.set_minor_formatter(NullFormatter())
+        ax.set_xlabel(f"{title} absolute error / that of the best layer")
+        ax.set_ylim(len(layers) - 0.5, -0.5)
+    handles, labels = axes[0].get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside upper center", ncols=6, frameon=False)
+    return figure
+
+
+def _with_units(result: xr.Dataset, name: str) -> str:
+    units = result["units"].sel(variable=name).item()
+    return str(name) if units == "1" else f"{name} ({units})"
+
+
+def _whole(counts: xr.DataArray) -> list[str]:
+    return [f"{count:,.0f}" if np.isfinite(count) else "–" for count in counts.values]
