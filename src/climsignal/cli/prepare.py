@@ -1,5 +1,89 @@
 """`climsignal prepare`."""
 
+import re
+from pathlib import Path
+from typing import Annotated, Literal
+
 import typer
 
+from climsignal.cli.options import Files, Overwrite, Scheduler, parse_names, parse_years
+from climsignal.runtime.errors import InputError
+
 app = typer.Typer()
+
+
+@app.command()
+def prepare(
+    files: Files,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Ends in .nc, .zarr or .csv.")],
+    var: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Default: every variable.")] = None,
+    annual: Annotated[bool, typer.Option("--annual", help="Day-weighted means of whole years.")] = False,
+    season: Annotated[
+        str | None, typer.Option(metavar="JJA", help="Means of these months: DJF, JJAS, Sep, ...")
+    ] = None,
+    grid: Annotated[
+        float | None, typer.Option(metavar="DEGREES", help="Regrid conservatively: 4 gives 45×90.")
+    ] = None,
+    regions: Annotated[
+        Path | None, typer.Option(metavar="GEOJSON", help="Area means over these outlines.")
+    ] = None,
+    box: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=S,N,W,E", help="An area mean over a box: nino34=-5,5,-170,-120."),
+    ] = None,
+    only: Annotated[Literal["land", "sea"] | None, typer.Option(help="Mask the other surface.")] = None,
+    static: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The model's own land fraction, for --only.")
+    ] = None,
+    base: Annotated[
+        str | None, typer.Option(metavar="1961:1990", help="Subtract each run's mean over these years.")
+    ] = None,
+    remove_global_mean: Annotated[
+        bool, typer.Option("--remove-global-mean", help="Subtract each map's area mean.")
+    ] = False,
+    years: Annotated[str | None, typer.Option(metavar="FIRST:LAST", help="Write only these years.")] = None,
+    least_coverage: Annotated[
+        float, typer.Option(metavar="SHARE", help="With --grid, a cell needs data on this share of its area.")
+    ] = 0.5,
+    scheduler: Scheduler = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Take means over time and space, regrid, mask or take anomalies, and write one file."""
+    from climsignal.workflows.preparing import prepare_files
+
+    written = prepare_files(
+        files,
+        out,
+        variables=parse_names(var) or None,
+        annual=annual,
+        season=season,
+        grid=grid,
+        regions=regions,
+        boxes=_parse_boxes(box or []),
+        only=only,
+        static=static,
+        base=None if base is None else parse_years(base, "--base"),
+        remove_global_mean=remove_global_mean,
+        years=None if years is None else parse_years(years, "--years"),
+        least_coverage=least_coverage,
+        scheduler=scheduler,
+        overwrite=overwrite,
+    )
+    first = next(iter(written.values()))
+    sizes = ", ".join(f"{dim} {size:,}" for dim, size in first.sizes.items())
+    span = f"{written['year'].values.min()} to {written['year'].values.max()}"
+    typer.echo(f"Wrote {out}: {', '.join(map(str, written.data_vars))} ({sizes}), {span}.")
+
+
+def _parse_boxes(texts: list[str]) -> dict[str, tuple[float, ...]]:
+    boxes = {}
+    for text in texts:
+        name, _, numbers = text.replace("−", "-").rpartition("=")
+        edges = re.split(r"\s*[,:]\s*", numbers.strip())
+        if len(edges) != 4 or not all(re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)", edge) for edge in edges):
+            raise InputError(f"--box {text} is not a box. Write NAME=SOUTH,NORTH,WEST,EAST, in degrees.")
+        name = name.strip() or f"box{len(boxes) + 1}"
+        if name in boxes:
+            raise InputError(f"Two boxes are called {name}. Give each its own name.")
+        boxes[name] = tuple(map(float, edges))
+    return boxes

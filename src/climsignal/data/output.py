@@ -26,7 +26,11 @@ _SLAB_BYTES = 64 * 2**20
 _CSV_SLAB_BYTES = 2**20
 _CSV_BYTES_A_CELL = 10
 _CSV_KEYS = ("model", "scenario", "member", "year", "month", "region", "lat", "lon", "area")
-_CSV_FIELD_ATTRIBUTES = {"units": "units", "anomaly": "anomaly_base"}
+_CSV_FIELD_ATTRIBUTES = {
+    "units": "units",
+    "anomaly": "anomaly_base",
+    "global_mean_removed": "global_mean_removed",
+}
 _CSV_ATTRIBUTES = {"season": "season", "synthetic": "synthetic"}
 _ZARR_CHUNK_BYTES = 8 * 2**20
 _TIME_ENCODING = {"units": "days since 1850-01-01", "dtype": "float64", "_FillValue": None}
@@ -166,6 +170,7 @@ def _write_long_table(data: xr.Dataset, path: Path) -> None:
     """One row for each run, step and cell that has a value. What attributes would say is in columns."""
     dims = _row_dims(data)
     keys = [key for key in _CSV_KEYS if key in data.coords]
+    timed = [name for name, field in data.items() if "time" in field.dims]
     for number, place in enumerate(track(_slabs(data, _CSV_SLAB_BYTES), "Writing")):
         slab = data.isel(place).compute()
         sizes = {dim: slab.sizes[dim] for dim in dims}
@@ -175,7 +180,7 @@ def _write_long_table(data: xr.Dataset, path: Path) -> None:
             if name in data.data_vars:
                 columns |= _as_columns(data[name].attrs, _CSV_FIELD_ATTRIBUTES, f"{name}_")
         table = pd.DataFrame(columns | _as_columns(data.attrs, _CSV_ATTRIBUTES))
-        write_csv(table.dropna(how="all", subset=list(data.data_vars)), path, append=number > 0)
+        write_csv(table.dropna(how="all", subset=timed), path, append=number > 0)
 
 
 def _row_dims(data: xr.Dataset) -> list[str]:

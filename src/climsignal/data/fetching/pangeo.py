@@ -45,7 +45,8 @@ def _catalogue(project: str, downloader: Downloader) -> pd.DataFrame:
 def _monthly_stores(path: Path) -> pd.DataFrame:
     """One store for each run and variable: the atmosphere's table, the native grid, the last version."""
     table = pd.read_csv(path, dtype=str, usecols=lambda column: column in (*_NEEDED, *_OPTIONAL))
-    table = table[list(_NEEDED)].rename(columns=_NEEDED).join(table.reindex(columns=_OPTIONAL)).fillna("")
+    optional = table.reindex(columns=_OPTIONAL, fill_value="")
+    table = table[list(_NEEDED)].rename(columns=_NEEDED).join(optional).fillna("")
     table = table[table["table"].str.endswith("mon") & (table["dcpp_init_year"] == "")]
     ranked = table.assign(other_table=table["table"] != "Amon").sort_values(
         ["other_table", "grid_label", "version"], ascending=[True, True, False]

@@ -17,14 +17,12 @@ def anomalies(data: xr.Dataset, base: tuple[int, int]) -> xr.Dataset:
     A run that does not reach both the first and the last base year is left out, which takes a look
     at those two years. A cell with values in under 80 % of the base years is missing throughout.
     """
-    first, last = base
+    return without_short_runs(minus_base_mean(data, base), runs_short_of(data, base), base)
+
+
+def minus_base_mean(data: xr.Dataset, base: tuple[int, int]) -> xr.Dataset:
+    """The subtraction of `anomalies` alone, with every run kept."""
     years = data["year"].values
-    if not years.min() <= first <= last <= years.max():
-        raise InputError(
-            f"The base period {first}:{last} is not within the data's years, {years.min()} to {years.max()}. "
-            "Choose another --base, or add the files for those years."
-        )
-    data = _runs_that_reach(data, base)
     phases = data["month"].values - 1 if "month" in data.coords else np.zeros(len(years), dtype=int)
     return data.assign(
         {
@@ -35,22 +33,34 @@ def anomalies(data: xr.Dataset, base: tuple[int, int]) -> xr.Dataset:
     )
 
 
-def _runs_that_reach(data: xr.Dataset, base: tuple[int, int]) -> xr.Dataset:
+def runs_short_of(data: xr.Dataset, base: tuple[int, int]) -> list[str]:
+    """The simulations that have no value in the first or in the last base year."""
     if "simulation" not in data.dims:
-        return data
+        return []
     timed = data[
         [name for name, field in data.data_vars.items() if {"simulation", "time"} <= set(field.dims)]
     ]
     ends = [timed.isel(time=data["year"].values == year).notnull() for year in base]
     held = [end.any(set(end.dims) - {"simulation"}) for end in ends]
     reaches = (held[0] & held[1]).to_dataarray().any("variable").values
-    span = f"the base period {base[0]}:{base[1]}"
-    if not reaches.any():
-        raise InputError(f"No run covers {span}. Choose another --base, or add the files for those years.")
-    if reaches.all():
+    return data["simulation"].values[~reaches].tolist()
+
+
+def without_short_runs(data: xr.Dataset, short: list[str], base: tuple[int, int]) -> xr.Dataset:
+    first, last = base
+    years, remedy = data["year"].values, "Choose another --base, or add the files for those years."
+    span = f"base period {first}:{last}"
+    if not years.min() <= first <= last <= years.max():
+        raise InputError(
+            f"The {span} is not within the data's years, {years.min()} to {years.max()}. {remedy}"
+        )
+    if not short:
         return data
-    notify(f"Left out {', '.join(data['simulation'].values[~reaches])}, for not covering {span}.")
-    return data.isel(simulation=reaches)
+    kept = ~np.isin(data["simulation"].values, short)
+    if not kept.any():
+        raise InputError(f"No run covers the {span}. {remedy}")
+    notify(f"Left out {', '.join(data['simulation'].values[~kept])}, for not covering the {span}.")
+    return data.isel(simulation=kept)
 
 
 def _minus_normal(

@@ -1,34 +1,48 @@
 """The steps of `climsignal prepare`, in the order that keeps each of them right."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Literal
 
 import shapely
 import xarray as xr
 
-from climsignal.data.preparing.departures import anomalies, without_global_mean
-from climsignal.data.preparing.periods import annual_mean, seasonal_mean
+from climsignal.data.preparing.departures import (
+    minus_base_mean,
+    runs_short_of,
+    without_global_mean,
+    without_short_runs,
+)
+from climsignal.data.preparing.periods import annual_mean, season_months, seasonal_mean
 from climsignal.data.preparing.places import common_grid, keep_only, regional_means
 from climsignal.runtime.errors import InputError
+from climsignal.runtime.notices import notify
+from climsignal.sphere.cells import Cells
 from climsignal.sphere.regrid import LEAST_COVERAGE, regrid
+
+Step = Callable[[xr.Dataset], xr.Dataset]
 
 
 def prepare(
-    data: xr.Dataset,
+    data: xr.Dataset | Callable[[Step], xr.Dataset],
     *,
     annual: bool = False,
     season: str | None = None,
     base: tuple[int, int] | None = None,
     remove_global_mean: bool = False,
     only: Literal["land", "sea"] | None = None,
+    static: xr.Dataset | None = None,
     grid: float | None = None,
     regions: Mapping[str, shapely.Geometry] | None = None,
     least_coverage: float = LEAST_COVERAGE,
+    years: tuple[int, int] | None = None,
 ) -> xr.Dataset:
     """An ensemble with the chosen steps applied, lazily, in the order of the arguments.
 
     Anomalies, the global mean and the mask are taken on the data's own cells. So the mean removed is
     that of the whole globe, and a mean over land holds no sea. `grid` is a cell size in degrees.
+
+    Where files are on several grids, give `partial(open_ensemble, paths, variables)` as `data`: each
+    grid is then prepared before they are joined, and none is regridded twice.
     """
     if annual and season is not None:
         raise InputError("Choose one of --annual and --season.")
@@ -36,18 +50,41 @@ def prepare(
         raise InputError("Choose either --grid or means over regions (--regions, --box).")
     if not 0 <= least_coverage <= 1:
         raise InputError(f"--least-coverage {least_coverage:g} is not a share. Give a number from 0 to 1.")
-    if annual:
-        data = annual_mean(data)
     if season is not None:
-        data = seasonal_mean(data, season)
+        season_months(season)  # A slip is refused before any file is opened.
+    target = None if grid is None else common_grid(grid)
+    short: list[str] = []
+
+    def on_one_grid(part: xr.Dataset) -> xr.Dataset:
+        if annual:
+            part = annual_mean(part)
+        if season is not None:
+            part = seasonal_mean(part, season)
+        if base is not None:
+            short.extend(runs_short_of(part, base))
+            part = minus_base_mean(part, base)
+        if remove_global_mean:
+            part = without_global_mean(part)
+        if static is not None:
+            fixed = regrid(static, Cells.of(part))
+            part = part.assign({name: field.variable for name, field in fixed.items()})
+        if only is not None:
+            part = keep_only(part, only)
+        if target is not None:
+            part = regrid(part, target, least_coverage)
+        return part if regions is None else regional_means(part, regions)
+
+    prepared = on_one_grid(data) if isinstance(data, xr.Dataset) else data(on_one_grid)
     if base is not None:
-        data = anomalies(data, base)
-    if remove_global_mean:
-        data = without_global_mean(data)
-    if only is not None:
-        data = keep_only(data, only)
-    if grid is not None:
-        data = regrid(data, common_grid(grid), least_coverage)
-    if regions is not None:
-        data = regional_means(data, regions)
-    return data
+        prepared = without_short_runs(prepared, short, base)
+    return prepared if years is None else _within(prepared, years)
+
+
+def _within(data: xr.Dataset, years: tuple[int, int]) -> xr.Dataset:
+    (first, last), held = years, data["year"].values
+    chosen, span = (first <= held) & (held <= last), f"{held.min()} to {held.max()}"
+    if not chosen.any():
+        raise InputError(f"The data run from {span}, and have none of {first}:{last}. Choose other --years.")
+    if first < held.min() or held.max() < last:
+        notify(f"The data run from {span}, so only part of {first}:{last} is given.")
+    return data.isel(time=chosen)

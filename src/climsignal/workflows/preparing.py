@@ -1,0 +1,66 @@
+"""From users' files to one prepared file."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import shapely
+import xarray as xr
+
+from climsignal.data.outlines import read_outlines
+from climsignal.data.output import check_ending, check_room, write_dataset
+from climsignal.data.preparing import prepare
+from climsignal.data.reading import expand_paths, open_ensemble, open_static
+from climsignal.data.reading.paths import Paths
+from climsignal.runtime.errors import InputError
+from climsignal.runtime.executor import cluster
+from climsignal.runtime.notices import collect_notices
+from climsignal.runtime.provenance import as_attributes, provenance
+from climsignal.runtime.writing import check_target, staged
+from climsignal.sphere.regions import box
+
+
+def prepare_files(
+    paths: Paths,
+    out: str | Path,
+    *,
+    variables: Sequence[str] | None = None,
+    regions: str | Path | None = None,
+    boxes: Mapping[str, Sequence[float]] | None = None,
+    static: str | Path | None = None,
+    scheduler: str | None = None,
+    overwrite: bool = False,
+    **steps: Any,
+) -> xr.Dataset:
+    """Write the prepared ensemble to `out`, whole or not at all, and return it, still lazy.
+
+    `steps` are the other arguments of `prepare`. `regions` is a GeoJSON file, and a box is
+    (south, north, west, east).
+    """
+    check_ending(out)
+    files = expand_paths(paths)
+    inputs = [*files, *(Path(path) for path in (regions, static) if path is not None)]
+    check_target(out, overwrite, inputs)
+    outlines = _outlines(regions, boxes or {})
+    with collect_notices() as notices, cluster(scheduler):
+        fixed = None if static is None else open_static(static)
+        prepared = prepare(partial(open_ensemble, files, variables), regions=outlines, static=fixed, **steps)
+        check_room(prepared, out)
+        settings = {"variables": variables, "regions": regions, "boxes": boxes, "static": static, **steps}
+        record = {**provenance(settings, inputs), "notices": notices}
+        prepared = prepared.assign_attrs(as_attributes(record))
+        with staged(out, overwrite, inputs) as draft:
+            write_dataset(prepared, draft)
+    return prepared
+
+
+def _outlines(
+    regions: str | Path | None, boxes: Mapping[str, Sequence[float]]
+) -> dict[str, shapely.Geometry] | None:
+    outlines = {} if regions is None else read_outlines(regions)
+    for name, edges in boxes.items():
+        if name in outlines:
+            raise InputError(f"{regions} already has a region called {name}. Give the box another name.")
+        outlines[name] = box(*edges)
+    return outlines or None
