@@ -34,10 +34,10 @@ def evaluate(
 ) -> xr.Dataset:
     """Score `emulator` on monthly `runs`, one step ahead and with `members` running freely.
 
-    Everything lies along `scenario`. Scores have a `predictor`: the emulator, `linear` beside a `default`, and
-    the baselines. Statistics of an ensemble have a `source`: `real` or an emulator. What only an emulator has
-    lies along `emulator`. Years that it was trained on are left out; if there are no others, they are scored
-    and the attribute `held_out` is `no`.
+    Everything lies along `scenario`. Scores have a `predictor`: the emulator, `linear` beside a `default`,
+    and the baselines. Statistics of an ensemble have a `source`: `real` or an emulator. What only an
+    emulator has lies along `emulator`. Years that it was trained on are left out; if there are no others,
+    they are scored and the attribute `held_out` is `no`.
     """
     if not 2 <= members <= MOST_MEMBERS:
         raise InputError(f"An evaluation takes 2 to {MOST_MEMBERS} members, not {members}. Change --members.")

@@ -70,7 +70,7 @@ class SeriesTally:
         )
 
     def _weather(self) -> np.ndarray:
-        """Departures from the members' mean; for a lone run, from a polynomial through each calendar month."""
+        """Departures from the members' mean; for a lone run, from each calendar month's smooth trend."""
         values = self._values
         present = np.isfinite(values[:, :, 0, 0])
         if self._trial.by_members:

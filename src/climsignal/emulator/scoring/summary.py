@@ -16,13 +16,15 @@ def map_scores(result: xr.Dataset) -> dict[str, xr.DataArray]:
         emulated = result[name].drop_sel(source=REAL).rename(source="emulator")
         return mean((emulated - result[name].sel(source=REAL, drop=True)) ** 2) ** 0.5
 
+    def where_real(name: str) -> xr.DataArray:
+        """Cells in which the real runs never vary would tilt a comparison of correlations."""
+        return mean(result[name].where(result[name].sel(source=REAL, drop=True).notnull()))
+
     scores = {name: mean(result[f"{name}_map"]) for name in ("monthly_sd", "annual_sd", "seasonal_sd")}
-    # Cells where the real runs never vary would tilt the comparison.
-    scores["lag1"] = mean(result["lag1_map"].where(result["lag1_map"].sel(source=REAL, drop=True).notnull()))
+    scores |= {"lag1": where_real("lag1_map"), "change_rms": mean(result["change_map"] ** 2) ** 0.5}
     scores |= {"late_rmse": gap("late_map"), "change_rmse": gap("change_map")}
-    scores["change_rms"] = mean(result["change_map"] ** 2) ** 0.5
     if "correlation_map" in result:
-        scores |= {"correlation": mean(result["correlation_map"]), "correlation_rmse": gap("correlation_map")}
+        scores |= {"correlation": where_real("correlation_map"), "correlation_rmse": gap("correlation_map")}
     return scores
 
 

@@ -167,8 +167,8 @@ def _check_comparable(emulator: Emulator, runs: xr.Dataset) -> None:
         for key in keys if name in runs else ():
             if (given := runs[name].attrs.get(key)) != attributes.get(key):
                 raise InputError(
-                    f"{name} has `{key}` {given or 'unset'} in the runs, but {attributes.get(key, 'unset')} in "
-                    "the emulator. Prepare these runs as the training runs were prepared."
+                    f"{name} has `{key}` {given or 'unset'} in the runs, but {attributes.get(key, 'unset')} "
+                    "in the emulator. Prepare these runs as the training runs were prepared."
                 )
     if STRATOSPHERIC in runs and not emulator.settings.aerosol and emulator.settings.responds_to_forcing:
         notify(

@@ -1,0 +1,96 @@
+"""An evaluation in plain words."""
+
+import math
+
+import xarray as xr
+
+from climsignal.report.evaluation.labels import UNITLESS, in_words, main_variable, names, units_of
+
+_FAIR_SPREAD = (0.9, 1.1)
+
+
+def finding(result: xr.Dataset, pooled: xr.Dataset) -> str:
+    """What was scored; the main variable's errors; every variable's CRPS and spread; and variability."""
+    main, first = main_variable(result), result.isel(scenario=0)
+    lines = (_scope(result), _errors(pooled, main), _crps(pooled), _spread(pooled), _weather(first, main))
+    return "\n".join(filter(None, lines))
+
+
+def _scope(result: xr.Dataset) -> str:
+    columns = (names(result, key) for key in ("scenario", "real_members", "years"))
+    scored = " and ".join(
+        f"{count} run{'s' * (count > 1)} of {scenario} ({years})"
+        for scenario, count, years in zip(*columns, strict=True)
+    )
+    line = f"The {result.attrs['model']} emulator was scored on {scored}"
+    if result.attrs["held_out"] == "yes":
+        line += ", held out from its training."
+    else:
+        line += ". It was trained on these very years, so the scores are not held-out, and flatter it."
+    if outside := int(result["extrapolated"].sum()):
+        line += f" The scores include {outside} year{'s' * (outside > 1)} outside what training covered."
+    return line
+
+
+def _errors(pooled: xr.Dataset, variable: str) -> str:
+    model, units = pooled.attrs["model"], units_of(pooled, variable)
+
+    def beside(mode: str, *others: str) -> str:
+        errors = pooled["mae"].sel(variable=variable, mode=mode).to_series()
+        if not math.isfinite(errors[model]):
+            return "not finite"
+        known = errors[["linear"] * (model == "default") + list(others)].dropna()
+        listed = ", ".join(f"{in_words(name)} {error:#.3g}" for name, error in known.items())
+        return f"{errors[model]:#.3g}" + f" {units}" * (units != UNITLESS) + f" ({listed})" * bool(listed)
+
+    return (
+        f"Its mean error in monthly {variable} is {beside('free', 'noise_floor', 'climatology')} when it "
+        f"runs freely, and {beside('one_step', 'persistence')} one step ahead."
+    )
+
+
+def _crps(pooled: xr.Dataset) -> str:
+    model = pooled.attrs["model"]
+
+    def ratios(predictor: str) -> str:
+        known = pooled["crps_over_floor"].sel(predictor=predictor).to_series().dropna()
+        return ", ".join(f"{variable} {ratio:.2f}" for variable, ratio in known.items())
+
+    if not ratios(model):
+        return ""
+    line = f"Its CRPS, where a perfect emulator scores 1: {ratios(model)}."
+    return line + (f" The linear emulator's: {ratios('linear')}." if model == "default" else "")
+
+
+def _spread(pooled: xr.Dataset) -> str:
+    ratios = pooled["spread_skill"].sel(predictor=pooled.attrs["model"]).to_series().dropna()
+    if ratios.empty:
+        return ""
+    if (ratios == 0).all():
+        return "It has no spread, so it gives no risks."
+    if ratios.between(*_FAIR_SPREAD).all():
+        return "The spread of its members is within 10 % of its error, as it should be."
+    faults = {"narrow": ratios[ratios < _FAIR_SPREAD[0]], "wide": ratios[ratios > _FAIR_SPREAD[1]]}
+    return " ".join(
+        f"The spread of its members is too {fault} for its error, as a ratio: "
+        + ", ".join(f"{variable} {ratio:.2f}" for variable, ratio in found.items())
+        + "."
+        for fault, found in faults.items()
+        if len(found)
+    )
+
+
+def _weather(result: xr.Dataset, variable: str) -> str:
+    sizes = {
+        "a cell's months": result["monthly_sd"].sel(variable=variable),
+        "a cell's years": result["annual_sd"].sel(variable=variable),
+        "the area mean's years": result["index_annual_sd"].sel(index=variable),
+    }
+    ratios = {
+        k: float(sd.sel(source=result.attrs["model"]) / sd.sel(source="real")) for k, sd in sizes.items()
+    }
+    listed = ", ".join(f"{ratio:.2f} for {scale}" for scale, ratio in ratios.items() if 0 < ratio < math.inf)
+    return (
+        listed
+        and f"Its variability of {variable} in {result['scenario'].item()}, where 1 is right: {listed}."
+    )

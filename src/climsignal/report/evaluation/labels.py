@@ -1,0 +1,36 @@
+"""Names and colours that stay the same from figure to figure."""
+
+import xarray as xr
+
+from climsignal.report.style import COLOURS
+
+UNITLESS = "unitless"
+
+
+def names(result: xr.Dataset, dim: str) -> list[str]:
+    return result[dim].values.tolist()
+
+
+def units_of(result: xr.Dataset, variable: str) -> str:
+    units = str(result["units"].sel(variable=variable).item())
+    return UNITLESS if units == "1" else units
+
+
+def with_units(result: xr.Dataset, variable: str) -> str:
+    units = units_of(result, variable)
+    return variable if units == UNITLESS else f"{variable} ({units})"
+
+
+def main_variable(result: xr.Dataset) -> str:
+    """Temperature, or else the first."""
+    variables = names(result, "variable")
+    return "tas" if "tas" in variables else variables[0]
+
+
+def colours(result: xr.Dataset) -> dict[str, str]:
+    """Black for the real runs, and a colour for each emulator."""
+    return dict(zip(names(result, "source"), ("black", *COLOURS), strict=False))
+
+
+def in_words(name: str) -> str:
+    return name.replace("_", " ")

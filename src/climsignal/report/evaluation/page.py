@@ -1,0 +1,185 @@
+"""The sections of an evaluation's page, and their captions."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.figure import Figure
+
+from climsignal.emulator.scoring import overall
+from climsignal.report.evaluation import charts, panels, tables
+from climsignal.report.evaluation.finding import finding
+from climsignal.report.evaluation.labels import names
+from climsignal.report.maps import Atlas, MapPanel
+from climsignal.report.page import Report
+
+_WEATHER = {
+    "members": "Weather is each member's departure from the mean of the members.",
+    "years": "With too few real members, weather in a cell is each month's change from a year before, over "
+    "√2, and weather in an index is its departure from a smooth trend. Emulated members are treated alike.",
+}
+
+
+def evaluation_report(result: xr.Dataset) -> Report:
+    """The page for a result of `scoring.evaluate`.
+
+    The figures and tables of the first scenario have plain names, such as `area-means`; later ones add
+    their number, as in `area-means-2`.
+    """
+    pooled = overall(result)
+    title = f"Evaluation of the {result.attrs['model']} emulator"
+    report = Report(title, finding(result, pooled), result.attrs.get("synthetic") == "yes")
+    _scores(report, pooled)
+    atlas = Atlas(result)
+    for index in range(result.sizes["scenario"]):
+        scenario = _Scenario(report, result.isel(scenario=index), atlas, f"-{index + 1}" if index else "")
+        if result.sizes["scenario"] > 1:
+            scenario.scores()
+        scenario.forced_response()
+        scenario.calibration()
+        scenario.variability()
+        scenario.values()
+        scenario.inputs()
+    return report
+
+
+def _scores(report: Report, pooled: xr.Dataset) -> None:
+    report.section(
+        "Scores",
+        "Means are by area, over the cells where a variable has values. Lower is better, but for spread over "
+        "skill, which should be 1. The noise floor is what a perfect emulator would score, as the real "
+        "members' differences show it: weather that no forcing predicts.",
+    )
+    report.table(
+        tables.scores(pooled, tables.ENSEMBLE_SCORES),
+        f"The {pooled.attrs['members']} members as an ensemble, running freely. CRPS is the fair continuous "
+        "ranked probability score, in the variable's units.",
+        "ensemble-scores",
+    )
+    report.table(
+        tables.scores(pooled.sel(mode="free"), tables.PAPER_ERRORS),
+        "Running freely, from forcing alone: mean and largest absolute error (MAE, MaxAE), and the same "
+        "relative to the real value where that is not zero (MARE, MaxARE). Climatology is the calendar "
+        "month's mean over the other years that are scored.",
+        "free-errors",
+    )
+    report.table(
+        tables.scores(pooled.sel(mode="one_step"), tables.PAPER_ERRORS),
+        "One step ahead, given the real months before. Persistence keeps last month's departure from "
+        "climatology. These errors can lie below the noise floor, and say little about a long run.",
+        "one-step-errors",
+    )
+
+
+class _Scenario:
+    def __init__(self, report: Report, result: xr.Dataset, atlas: Atlas, suffix: str) -> None:
+        scored = result["annual_mean"].sel(source="real").notnull().any(["run", "index"]).values
+        first, last = np.flatnonzero(scored)[[0, -1]]
+        self._result = result.isel(year=slice(first, last + 1))
+        self._report, self._atlas, self._suffix = report, atlas, suffix
+        self._model, self._members = result.attrs["model"], result.attrs["members"]
+
+    def _text(self, key: str) -> str:
+        return str(self._result[key].item())
+
+    def _section(self, heading: str, *paragraphs: str) -> None:
+        self._report.section(f"{self._text('scenario')}: {heading}", *paragraphs)
+
+    def _figure(self, name: str, figure: Figure, caption: str) -> None:
+        self._report.figure(name + self._suffix, figure, caption)
+
+    def _table(self, name: str, table: pd.DataFrame, caption: str) -> None:
+        self._report.table(table, caption, name + self._suffix)
+
+    def _maps(self, name: str, maps: Iterable[MapPanel], caption: str) -> None:
+        drawn = list(maps)
+        self._figure(name, self._atlas.figure(drawn, len(drawn) // self._result.sizes["variable"]), caption)
+
+    def scores(self) -> None:
+        result = self._result
+        errors = {mode: result["mae"].sel(mode=mode, drop=True) for mode in names(result, "mode")}
+        columns = {"free": "MAE, running freely", "one_step": "MAE, one step ahead"} | tables.ENSEMBLE_SCORES
+        self._section("scores")
+        self._table("scenario-scores", tables.scores(result.assign(errors), columns), "This scenario alone.")
+
+    def forced_response(self) -> None:
+        result, early, late = self._result, self._text("early_years"), self._text("late_years")
+        self._section("forced response")
+        caption = "Annual area means of each real run, and the mean and range of the emulated members."
+        self._figure("area-means", charts.area_means(result), caption)
+        if early:
+            caption = f"Change from {early} to {late}, and the error of the mean map of {late}."
+            self._maps("forced-response", panels.forced_response(result), caption)
+            caption = "Root-mean-square size of those maps. The noise floor is what weather alone leaves."
+            self._table("forced-response-errors", tables.forced_response(result), caption)
+
+    def calibration(self) -> None:
+        if self._members == 1:
+            return
+        self._section("spread")
+        self._figure(
+            "rank-histograms",
+            charts.rank_histograms(self._result),
+            "Where the real value falls among the members. A U means too little spread, a dome too much, and "
+            "a slope a bias. Cases in which every value is the same are left out.",
+        )
+        self._figure(
+            "spread-skill",
+            charts.spread_against_skill(self._result),
+            "Each dot is a cell: the spread of the members against the error of their mean. Above the line, "
+            "the emulator is too sure of itself.",
+        )
+
+    def variability(self) -> None:
+        result = self._result
+        if result["monthly_sd"].isnull().all():
+            return
+        self._section("variability", _WEATHER[self._text("weather_from")])
+        caption = "Statistics of the weather. SD is standard deviation; those of cells are averaged by area."
+        self._table("variability", tables.variability(result), caption)
+        caption = (
+            "The real SD of monthly weather, and how far the emulated SD is from it. Grey cells hardly vary."
+        )
+        self._maps("variability-maps", panels.variability(result), caption)
+        if result["spectrum"].sel(source="real").notnull().any():
+            self._figure("spectra", charts.spectra(result), "Spectra and memory of the monthly weather.")
+        if len(indices := tables.el_nino_and_rain(result)):
+            self._table("indices", indices, "Over all members and years. Shares and percentiles are by area.")
+        if "pair" in result.dims:
+            self._table(
+                "correlations",
+                tables.correlations(result),
+                "Correlation between two variables' weather in a cell, averaged by area, and the "
+                "root-mean-square error of its map.",
+            )
+
+    def values(self) -> None:
+        result, model = self._result, self._model
+        self._section("single months")
+        self._maps(
+            "january",
+            panels.january(result),
+            f"January {int(result['year'][-1])}, running freely: the mean of the {model} emulator's members, "
+            "their standard deviation, and that mean minus one real run.",
+        )
+        caption = f"Real against predicted values of the {model} emulator, in cells and months drawn by area."
+        self._figure("scatter", charts.scatter(result), caption)
+        if "rain" in result.dims:
+            self._figure(
+                "rain-histogram",
+                charts.rain_histogram(result),
+                "Monthly precipitation above 0.1 mm/day in the real runs and the emulated members; the log "
+                "scale shows the tails. A best guess is rightly narrower than either.",
+            )
+
+    def inputs(self) -> None:
+        if "input" in self._result.dims and self._result["mae_with_input"].notnull().any():
+            self._section("what the inputs are worth")
+            self._figure(
+                "importance",
+                charts.importance(self._result),
+                f"The error of the {self._model} emulator in a sample of years, when one input is spoiled. A "
+                "forcing input is held at its value before the runs, and scored running freely. Other inputs "
+                "are shuffled, and scored one step ahead.",
+            )
