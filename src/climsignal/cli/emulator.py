@@ -9,11 +9,14 @@ from climsignal.cli import emulator_options as shared
 from climsignal.cli.options import (
     Device,
     Files,
+    Forcing,
     OutFolder,
     Overwrite,
+    ScenarioMap,
     Scheduler,
     Seed,
     parse_names,
+    parse_scenario_map,
     parse_years,
     print_finding,
 )
@@ -25,11 +28,11 @@ app = typer.Typer()
 def fit(
     files: Files,
     out: OutFolder,
-    forcing: shared.Forcing = None,
+    forcing: Forcing = None,
     inputs: shared.Inputs = None,
     variables: shared.Variables = None,
     aerosol: shared.Aerosol = None,
-    scenario_map: shared.ScenarioMap = None,
+    scenario_map: ScenarioMap = None,
     static: shared.Static = None,
     model: Annotated[
         Literal["default", "linear", "gcnn", "fcnn"], typer.Option(help="gcnn and fcnn are the paper's.")
@@ -56,7 +59,7 @@ def fit(
         inputs=parse_names(inputs),
         variables=parse_names(variables) or None,
         aerosol=aerosol,
-        scenario_map=shared.parse_scenario_map(scenario_map),
+        scenario_map=parse_scenario_map(scenario_map),
         width=width,
         epochs=epochs,
         max_minutes=max_minutes,
@@ -75,7 +78,7 @@ def run(
     scenario: Annotated[str, typer.Option(metavar="NAME", help="A scenario of the forcing table.")],
     years: Annotated[str, typer.Option(metavar="FIRST:LAST", help="Both included, such as 2015:2099.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="Ends in .nc or .zarr.")],
-    forcing: shared.Forcing = None,
+    forcing: Forcing = None,
     members: Annotated[int | None, typer.Option(metavar="N", help="Default: 1, or 48 for fcnn.")] = None,
     hold_forcing: Annotated[
         int | None, typer.Option(metavar="YEAR", help="Keep this year's forcing from then on.")

@@ -15,7 +15,7 @@ from climsignal.runtime.errors import InputError
 _LEAST_RELATIVE_RANGE, _LEAST_AEROSOL_RANGE = 1e-4, 0.005
 # A blend of inputs that varied less than this share of the most varied blend was not separated.
 _UNSEPARATED = 0.05
-# Coverage reaches this share of the training range past its ends, and at least this share of an input's scale.
+# Coverage reaches past the ends of the training range by these shares of it, or of an input's scale.
 _MARGIN, _LEAST_MARGIN = 0.1, 0.05
 
 
@@ -72,8 +72,8 @@ class Coverage:
         moved = np.abs(asked - centre).max(0) > 2 * _least_change(known, self.columns)
         for column in np.array(self.columns)[np.isinf(scales) & moved]:
             raise InputError(
-                f"{scenario} varies {column}, which was constant in the training runs, so nothing was learned "
-                "about it. Train on runs in which it varies, or keep it at its training value."
+                f"{scenario} varies {column}, which was constant in the training runs, so nothing was "
+                "learned about it. Train on runs in which it varies, or keep it at its training value."
             )
         known, asked = (known - centre) / scales, (asked - centre) / scales
         _, spreads, blends = np.linalg.svd(known, full_matrices=False)

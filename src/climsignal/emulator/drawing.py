@@ -181,7 +181,7 @@ def _initial_fields(emulator: "Emulator", run: xr.Dataset, first_year: int) -> n
     wanted = (run["year"] >= first_year - _INITIAL_YEARS) & (run["year"] < first_year)
     if not (wanted & (run["year"] == first_year - 1) & (run["month"] == 12)).any():
         raise InputError(
-            f"The initial state has no December {first_year - 1}. Start --years just after a December that it has."
+            f"The initial state has no December {first_year - 1}. Start --years after one that it has."
         )
     recent = regrid(
         run[list(layout.variables)].assign_coords(run.coords).isel(time=wanted.values), layout.cells

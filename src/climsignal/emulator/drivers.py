@@ -63,7 +63,7 @@ class Drivers:
         )
         notify(
             f"The forcing table starts in {given.first_year} for {given.scenario}, but this emulator's slow "
-            f"memory was spun up from {origin}. The earlier years come from the table that it was trained with"
+            f"memory was spun up from {origin}. The earlier years come from its training table"
             + (f", and are interpolated from {origin + len(known) // 12}." if len(bridge) else ".")
         )
         inputs = np.concatenate([known, bridge, given.inputs[0]])[None]

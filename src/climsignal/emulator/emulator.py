@@ -132,8 +132,8 @@ class Emulator:
         for column in aerosol_columns_in_use(forcing, [scenario]):
             if column not in self.settings.inputs:
                 raise InputError(
-                    f"{scenario} has aerosol in the column {column}, which this emulator was not trained on, so "
-                    "nothing was learned about it. Train on runs in which it varies."
+                    f"{scenario} has aerosol in the column {column}, which this emulator was not trained on, "
+                    "so nothing was learned about it. Train on runs in which it varies."
                 )
         return self.fitted.drivers.schedule(forcing, scenario, first_year)
 

@@ -43,9 +43,7 @@ def complete_settings(
     scenarios = [_table_name(settings, name) for name in ensemble["scenario"].values]
     added = [c for c in aerosol_columns_in_use(table, scenarios) if c not in inputs]
     if added and not aerosol:
-        notify(
-            f"These runs' scenarios have aerosol in the forcing table, so the inputs include {', '.join(added)}."
-        )
+        notify(f"The forcing table gives these runs aerosol, so the inputs include {', '.join(added)}.")
     inputs += [column for column in (AEROSOL_COLUMNS if aerosol else added) if column not in inputs]
     if not inputs and settings.responds_to_forcing:
         raise InputError("The emulator needs inputs. Name columns of the forcing table with --inputs.")
@@ -223,7 +221,7 @@ def _with_own_aerosol(runs: Sequence[Run], ensemble: xr.Dataset, variable: str) 
         ):
             notify(
                 f"{run.label} opens at an aerosol depth of {injected[:12, 0].mean():.2f}, which is taken to "
-                "start then. If the injection began earlier, put those years in the forcing table's aod column."
+                "start then. If the injection began earlier, put those years in the table's aod column."
             )
         # Whole-column depth in a control is dust and pollution, which follow the weather.
         series[months, columns] = 0 if variable == WHOLE_COLUMN and run.scenario in controls else injected

@@ -27,16 +27,16 @@ def fit_report(results: xr.Dataset) -> Report:
     report = Report(f"Emulator: the {results.attrs['model']} model", _finding(results, synthetic), synthetic)
     report.section(
         "Skill on held-out data",
-        f"Held out: {results.attrs['held_out']}. These data also chose the epoch that was kept, and share their "
-        "scenarios with training. To test another scenario, use `climsignal emulator evaluate`.",
+        f"Held out: {results.attrs['held_out']}. These data share their "
+        "scenarios with training, and guided it. To test another scenario, use `climsignal emulator evaluate`.",
     )
     skill = (
         results["skill"].to_pandas().rename(index=lambda name: _SCORE_NAMES.get(name, name.replace("_", " ")))
     )
     skill.columns = [_label(results, name) for name in skill.columns]
     explained = (
-        " CRPS scores each month's whole distribution in each cell. Decadal RMSE compares means of up to ten years, "
-        "and includes the held-out run's own variability."
+        " CRPS scores each month's whole distribution in each cell. Decadal RMSE compares means of "
+        "up to ten years, and includes the held-out run's own variability."
     )
     report.table(
         pd.DataFrame(skill).rename_axis("Score").reset_index(),
@@ -74,11 +74,13 @@ def _finding(results: xr.Dataset, synthetic: bool) -> str:
     if "crps" not in results["score"]:
         return f"{learned} Its scores on held-out data are below."
     skill = results["skill"].sel(variable=names[0])
-    ours, baseline = (float(skill.sel(score=score)) for score in ("crps", "crps_no_response"))
-    units = _units(results, names[0])
+    ours, baseline = (
+        f"{float(skill.sel(score=score)):.3g} {_units(results, names[0])}".strip()
+        for score in ("crps", "crps_no_response")
+    )
     return (
-        f"{learned} It responds to {results.attrs['driven_by']}. On held-out data its monthly {names[0]} has a CRPS "
-        f"of {f'{ours:.3g} {units}'.strip()}, against {f'{baseline:.3g} {units}'.strip()} if the forcing is ignored."
+        f"{learned} It responds to {results.attrs['driven_by']}. On held-out data its monthly {names[0]} "
+        f"has a CRPS of {ours}, against {baseline} if the forcing is ignored."
     )
 
 

@@ -93,5 +93,6 @@ def run_to_file(
     record = provenance({**asdict(request), "emulator": emulator.settings.model_dump()}, paths)
     with staged(out, overwrite, protected) as draft:
         write_run(drawing, draft, as_attributes({**record, "notices": notices}), compress, scheduler)
+    first, last = request.years
     kind = "synthetic " * emulator.synthetic + ("member" if drawing.members == 1 else "members")
-    return f"Wrote {drawing.members} {kind} of {request.scenario}, {drawing.years[0]}–{drawing.years[-1]}, to {out}"
+    return f"Wrote {drawing.members} {kind} of {request.scenario}, {first}–{last}, to {out}"

@@ -1,7 +1,7 @@
 """The `default` and `linear` models: deviates of the weather, mapped through each cell's distribution."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from torch import Tensor
 
 from climsignal.emulator.default.bootstrap import Bootstrap
-from climsignal.emulator.default.fitting import Learned, bounds_of, learn, network_width
+from climsignal.emulator.default.fitting import Finish, Learned, bounds_of, learn, network_width
 from climsignal.emulator.default.forced import ForcedResponse
 from climsignal.emulator.default.local import LocalStatistics
 from climsignal.emulator.default.marginals import Marginals
@@ -40,8 +40,8 @@ class DefaultEngine:
         self, layout: Layout, learned: Learned, model: str, summary: dict[str, Any], device: torch.device
     ) -> None:
         self.summary, self._layout, self._learned, self._device = summary, layout, learned, device
-        self._marginals = learned.marginals(layout, model).to(device)
-        dynamics, variability = learned.variability[model]
+        balance, dynamics, variability = learned.finishes[model]
+        self._marginals = replace(learned.marginals(layout, model), balance=balance).to(device)
         self._dynamics, self._variability = dynamics.to(device), variability.to(device)
 
     @classmethod
@@ -66,20 +66,26 @@ class DefaultEngine:
                 Scales.restore(weights, "scales"),
             )
             network[0].load_state_dict({name: weights[f"network.{name}"] for name in network[0].state_dict()})
-        variability = {
-            str(model): (Dynamics.restore(weights, f"{model}.dynamics"), Variability.restore(weights, model))
+        finishes = {
+            str(model): Finish(
+                weights[f"{model}.balance"],
+                Dynamics.restore(weights, model),
+                Variability.restore(weights, f"{model}.weather"),
+            )
             for model in (settings.model, "linear")
         }
         linear = Marginals(forced, local, bounds_of(layout))
-        learned = Learned(linear, Bootstrap.restore(weights, "bootstrap"), network, variability)
+        learned = Learned(linear, Bootstrap.restore(weights, "bootstrap"), network, finishes)
         return cls(layout, learned, settings.model, summary, device)
 
     def weights(self) -> dict[str, Tensor]:
         learned = self._learned
         weights = learned.linear.forced.named("forced") | learned.linear.local.named("local")
         weights |= learned.bootstrap.named("bootstrap")
-        for model, (dynamics, variability) in learned.variability.items():
-            weights |= dynamics.named(f"{model}.dynamics") | variability.named(model)
+        for model, (balance, dynamics, variability) in learned.finishes.items():
+            weights |= (
+                {f"{model}.balance": balance} | dynamics.named(model) | variability.named(f"{model}.weather")
+            )
         if learned.network:
             weights |= learned.network[0].state_dict(prefix="network.") | learned.network[1].named("scales")
         return weights

@@ -3,10 +3,12 @@
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+from scipy.sparse import csr_array
 
+from climsignal.emulator.default.balance import fit_balance
 from climsignal.emulator.default.bootstrap import Bootstrap, fit_bootstrap
 from climsignal.emulator.default.departures import write_departures
 from climsignal.emulator.default.forced import Regression, fit_forced
@@ -37,14 +39,22 @@ def bounds_of(layout: Layout) -> torch.Tensor:
     return torch.from_numpy(layout.bounds[..., None])
 
 
+class Finish(NamedTuple):
+    """What the default and the linear model each learn for themselves."""
+
+    balance: torch.Tensor
+    dynamics: Dynamics
+    variability: Variability
+
+
 @dataclass(frozen=True)
 class Learned:
-    """`linear` is on the CPU. `variability` has an entry for `linear`, and for `default` if there is one."""
+    """`linear` is on the CPU. `finishes` has an entry for `linear`, and for `default` if there is one."""
 
     linear: Marginals
     bootstrap: Bootstrap
     network: tuple[ShapeNetwork, Scales] | None
-    variability: dict[str, tuple[Dynamics, Variability]]
+    finishes: dict[str, Finish]
 
     def marginals(self, layout: Layout, model: str) -> Marginals:
         if model == "linear" or self.network is None:
@@ -66,19 +76,27 @@ def learn(
     learned = Learned(linear, fit_bootstrap(data, sample, regression), network, {})
     del sample
     pool = pooling(data.layout, linear.local.spread.mean(0).numpy())
+    if work:
+        work.mkdir(parents=True, exist_ok=True)
     for model in dict.fromkeys([settings.model, "linear"]):
-        if work:
-            work.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=work) as folder, torch.no_grad():
-            series = write_departures(data, learned.marginals(data.layout, model).to(device), Path(folder))
-            learned.variability[model] = fit_variability(series, pool, len(data.layout.variables))
+        learned.finishes[model] = _finish(data, learned.marginals(data.layout, model).to(device), pool, work)
     return learned, summary
+
+
+@torch.no_grad()
+def _finish(data: RunSet, marginals: Marginals, pool: csr_array, work: Path | None) -> Finish:
+    balance = fit_balance(data, marginals)
+    with TemporaryDirectory(dir=work) as folder:
+        series = write_departures(
+            data, replace(marginals, balance=balance).to(marginals.device), Path(folder)
+        )
+        return Finish(balance, *fit_variability(series, pool, len(data.layout.variables)))
 
 
 def _check_size(data: RunSet, settings: EmulatorSettings) -> None:
     if (years := data.month_count // 12) < _LEAST_YEARS or max(len(run.years) for run in data.runs) < 3:
         raise InputError(
-            f"The runs hold {years} whole years. The emulator needs {_LEAST_YEARS}, with three of them in a row, "
+            f"The runs hold {years} whole years. The emulator needs {_LEAST_YEARS}, with three in a row, "
             "and is good only with a hundred or more. Add runs."
         )
     maps = 12 * len(settings.inputs) * len(MEMORY_YEARS) + 2000

@@ -28,6 +28,8 @@ class Marginals:
     bounds: Tensor
     """(2, variable, 1)."""
     shaper: tuple[ShapeNetwork, Clues] | None = None
+    balance: Tensor | None = None
+    """(feature + 1, variable), from `fit_balance`."""
 
     @property
     def device(self) -> torch.device:
@@ -39,7 +41,10 @@ class Marginals:
 
     def to(self, device: torch.device) -> "Marginals":
         shaper = self.shaper and (self.shaper[0].to(device), self.shaper[1].to(device))
-        return Marginals(self.forced.to(device), self.local.to(device), self.bounds.to(device), shaper)
+        balance = None if self.balance is None else self.balance.to(device)
+        return Marginals(
+            self.forced.to(device), self.local.to(device), self.bounds.to(device), shaper, balance
+        )
 
     def part(self, cells: Index = EVERY, months: Index = EVERY) -> "Marginals":
         shaper = self.shaper and (self.shaper[0], self.shaper[1].part(cells, months))
@@ -56,8 +61,10 @@ class Marginals:
             return linear, torch.zeros_like(linear), torch.ones_like(linear).unsqueeze(2)
         return linear, *shape(*self.shaper, self.local, linear, change, surroundings, self.bounds)
 
-    def quantiles(self, change: Tensor, surroundings: Tensor) -> Quantiles:
+    def _quantiles(self, features: Tensor, change: Tensor, surroundings: Tensor) -> Quantiles:
         linear, shift, slopes = self.departures(change, surroundings)
+        if self.balance is not None:
+            shift += (features @ self.balance[:-1] + self.balance[-1]).unsqueeze(-1)
         spread = self.local.spread
         return Quantiles(linear.addcmul_(shift, spread), slopes.mul_(spread.unsqueeze(1)), self.bounds)
 
@@ -82,7 +89,7 @@ class Marginals:
                 change = tile.forced.change(amplitudes)
                 if doubts:
                     change = change.addcmul_(doubts[0].part(cells).change(doubts[1]), tile.forced.varies)
-                yield rows, cells, tile.quantiles(change.contiguous(), surroundings)
+                yield rows, cells, tile._quantiles(features[rows], change.contiguous(), surroundings)
 
     def deviates(self, memory: np.ndarray, fields: np.ndarray) -> Tensor:
         """(row, month, variable, cell) fields as standard normal deviates; zero where they are NaN."""

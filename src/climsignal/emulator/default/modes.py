@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy.linalg import eigh, solve_discrete_lyapunov
+from scipy.linalg import eig, eigh, solve_discrete_lyapunov
 from scipy.signal import lfilter
 from scipy.sparse import block_diag, csr_array, diags_array, vstack
 from torch import Tensor
@@ -14,11 +14,11 @@ from climsignal.emulator.default.tensors import Tensors, axes, harmonics
 from climsignal.emulator.layout import Layout
 from climsignal.sphere.mesh import fibonacci_sphere, nearest_node, pooling_matrix
 
-_MOST_MODES, _MONTHS_A_MODE = 40, 50
+_MOST_MODES, _MONTHS_A_MODE = 48, 50
 _NODES = 300
 # Running means of the modes stand in for what the surface does not show, such as the ocean's heat.
 _KEPT_EACH_MONTH = np.exp(-1 / np.array([4.0, 12.0, 36.0]))
-_RIDGE_MONTHS, _SEASONAL_RIDGE_MONTHS = 20.0, 1000.0
+_RIDGE_MONTHS, _SEASONAL_RIDGE_MONTHS = 5.0, 1000.0
 # Every disturbance fades at least this much in a year, so no run can drift or diverge.
 _MOST_KEPT_A_YEAR = 0.95
 
@@ -41,7 +41,7 @@ def pooling(layout: Layout, spread: np.ndarray) -> csr_array:
 
 
 def find_modes(pooled: Sequence[np.ndarray], variables: int) -> np.ndarray:
-    """(summary, mode): global means and the leading patterns of slow change, uncorrelated, of variance one."""
+    """(summary, mode): global means and the leading patterns of slow change, whitened."""
     months = sum(map(len, pooled))
     covariance = sum(series.T @ series for series in pooled).astype(float) / months
     slow = (
@@ -87,20 +87,17 @@ def fit_dynamics(modes: Sequence[np.ndarray]) -> Dynamics:
     predictors = np.hstack([states, *(wave[:, None] * states[:, :count] for wave in seasons[months].T)])
     gram, products = predictors.T @ predictors, predictors.T @ targets
     ridge = np.repeat(
-        [0.05 * _RIDGE_MONTHS, _RIDGE_MONTHS, _SEASONAL_RIDGE_MONTHS],
+        [_RIDGE_MONTHS, _RIDGE_MONTHS, _SEASONAL_RIDGE_MONTHS],
         [count, states.shape[1] - count, 2 * count],
     )
     intake = np.kron([1, *(1 - _KEPT_EACH_MONTH)], np.eye(count))
     fading = np.diag(np.repeat([0, *_KEPT_EACH_MONTH], count))
-    while True:
-        solved = np.linalg.solve(gram + np.diag(ridge), products)
-        forecasts = np.tile(solved[: -2 * count], (12, 1, 1))
-        forecasts[:, :count] += np.tensordot(seasons, solved[-2 * count :].reshape(2, count, count), 1)
-        transitions = forecasts @ intake + fading
-        year = np.linalg.multi_dot(list(transitions))
-        if np.abs(np.linalg.eigvals(year)).max() < _MOST_KEPT_A_YEAR:
-            break
-        ridge *= 2
+    solved = np.linalg.solve(gram + np.diag(ridge), products)
+    forecasts = np.tile(solved[: -2 * count], (12, 1, 1))
+    forecasts[:, :count] += np.tensordot(seasons, solved[-2 * count :].reshape(2, count, count), 1)
+    transitions = forecasts @ intake + fading
+    transitions[-1] = transitions[-1] @ _damping(np.linalg.multi_dot(list(transitions)))
+    year = np.linalg.multi_dot(list(transitions))
     surprises = targets - predictors @ solved
     by_month = np.stack(
         [surprises[months == m].T @ surprises[months == m] / (months == m).sum() for m in range(12)]
@@ -121,6 +118,14 @@ def fit_dynamics(modes: Sequence[np.ndarray]) -> Dynamics:
         settled=_root(settled),
         covariances=np.stack(through_year(settled))[:, :count, :count],
     )
+
+
+def _damping(year: np.ndarray) -> np.ndarray:
+    """The matrix that brings the year's too persistent eigenvalues down to the limit, and leaves the rest."""
+    values, left, right = eig(year, left=True)
+    slow = np.abs(values) > _MOST_KEPT_A_YEAR
+    duals = np.linalg.solve(left[:, slow].conj().T @ right[:, slow], left[:, slow].conj().T)
+    return np.eye(len(year)) - (right[:, slow] * (1 - _MOST_KEPT_A_YEAR / np.abs(values[slow])) @ duals).real
 
 
 def _states(modes: np.ndarray) -> np.ndarray:

@@ -3,6 +3,8 @@
 It sees the forced state and never its own output, so it cannot feed an error back.
 """
 
+from itertools import pairwise
+
 import torch
 from torch import Tensor, nn
 
@@ -46,7 +48,7 @@ class CellHead(nn.Module):
     def __init__(self, in_channels: int, width: int, out_channels: int) -> None:
         super().__init__()
         sizes = (in_channels + _CONTEXT, width, width, out_channels)
-        self.layers = nn.ModuleList(nn.Linear(a, b) for a, b in zip(sizes, sizes[1:], strict=False))
+        self.layers = nn.ModuleList(nn.Linear(a, b) for a, b in pairwise(sizes))
         for parameter in self.layers[-1].parameters():
             nn.init.zeros_(parameter)
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-KNOTS = (-2.0, -1.0, 0.0, 1.0, 2.0)
+KNOTS = (-2.0, -1.0, 0.0, 1.0, 2.0, 3.0)
 # Points and weights for means over a standard normal. The knots fall midway between points.
-POINTS = torch.arange(-3.25, 3.5, 0.5)
+POINTS = torch.arange(-3.25, 4.0, 0.5)
 WEIGHTS = torch.softmax(-(POINTS**2) / 2, 0)
 _MOST_DEVIATIONS = 5.0
 

@@ -17,7 +17,7 @@ from climsignal.learning.training import Task, TrainingLog, TrainingPlan, cosine
 
 # An epoch is a fixed number of batches, so that training costs the same on any grid.
 EPOCHS, _BATCHES_AN_EPOCH = 30, 100
-_BATCH_MONTHS, _BATCH_CELLS, _VALIDATION_BATCHES = 32, 192, 24
+_BATCH_MONTHS, _BATCH_CELLS, _VALIDATION_BATCHES = 32, 192, 96
 _LEARNING_RATE, _WARM_UP = 4e-3, 0.03
 _WEIGHT_OF_MEAN = 2.0
 

@@ -6,6 +6,7 @@ runs' own, which keeps their correlations in space and between variables.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -49,6 +50,15 @@ class Variability(Tensors):
         return (grouped @ self.shocks).view(*draws.shape[:2], -1).mul_(self.shock_sizes[:, None])
 
 
+class _Parts(NamedTuple):
+    """A block of (month, year, place) deviates split in two, and the same a month earlier."""
+
+    large: Tensor
+    local: Tensor
+    large_before: Tensor
+    local_before: Tensor
+
+
 def _seasonal(modes: Tensor) -> Tensor:
     """(month, row, mode) times a constant and the annual cycle, side by side."""
     return (_SEASONS.to(modes)[:, None, :, None] * modes[:, :, None]).flatten(2)
@@ -63,9 +73,9 @@ def fit_variability(
     dynamics = fit_dynamics(modes)
     yearly = [torch.tensor(m, dtype=torch.float32).view(-1, 12, m.shape[1]).transpose(0, 1) for m in modes]
     patterns = _patterns(series, yearly, pool.shape[1])
-    persistence, shock_variance = _persistence(_local_parts(series, yearly, patterns), pool.shape[1])
+    persistence, shock_variance = _persistence(_parts(series, yearly, patterns), pool.shape[1])
     years = sum(own.shape[1] for own in yearly)
-    shocks = _blend_shocks(_local_parts(series, yearly, patterns), persistence, years)
+    shocks = _blend_shocks(_parts(series, yearly, patterns), persistence, years)
 
     local_variance = shock_variance.mean(0) / (1 - (persistence**2).prod(0) ** (1 / 12))
     for month in list(range(12)) * 4:
@@ -118,43 +128,46 @@ def _patterns(series: Sequence[Series], modes: Sequence[Tensor], places: int) ->
     return gram.double().inverse().float() @ products
 
 
-def _local_parts(
-    series: Sequence[Series], modes: Sequence[Tensor], patterns: Tensor
-) -> Iterator[tuple[Tensor, Tensor]]:
-    """Blocks of what the modes leave, (month, year, place), each beside the same a month earlier."""
+def _parts(series: Sequence[Series], modes: Sequence[Tensor], patterns: Tensor) -> Iterator[_Parts]:
     for one, own in zip(track(series, "Learning local weather"), modes, strict=True):
         december = None
         for deviates, seasonal in _with_modes(one, own):
-            local = deviates - seasonal @ patterns
-            before = local.roll(1, 0)
+            large = seasonal @ patterns
+            now = torch.stack([large, deviates - large])
+            before = now.roll(1, 1)
             # A series' first January has no month before it; February stands in.
-            before[0] = torch.cat([local[1, :1] if december is None else december, local[-1, :-1]])
-            december = local[-1, -1:]
-            yield local, before
+            before[:, 0] = torch.cat([now[:, 1, :1] if december is None else december, now[:, -1, :-1]], 1)
+            december = now[:, -1, -1:].clone()
+            yield _Parts(*now, *before)
 
 
-def _persistence(parts: Iterator[tuple[Tensor, Tensor]], places: int) -> tuple[Tensor, Tensor]:
-    """Each month's (month, place) regression on the one before, smoothed, and the variance that it leaves."""
+def _persistence(parts: Iterator[_Parts], places: int) -> tuple[Tensor, Tensor]:
+    """The local part's (month, place) factor on the month before, and the variance of its shocks.
+
+    In the runs each part also foretells the other. Members draw them apart, so the local part takes
+    on that share as well, and their sum persists as the runs do.
+    """
     squares, products, earlier = torch.zeros(3, 12, places)
     years = 0
-    for local, before in parts:
+    for large, local, large_before, local_before in parts:
         squares += local.square().sum(1)
-        products += (local * before).sum(1)
-        earlier += before.square().sum(1)
+        products += (local * (local_before + large_before) + large * local_before).sum(1)
+        earlier += local_before.square().sum(1)
         years += local.shape[1]
     smooth = sum(share * torch.eye(12).roll(lag, 0) for lag, share in {-1: 0.25, 0: 0.5, 1: 0.25}.items())
     persistence = (smooth @ products / (smooth @ earlier + 1e-6)).clamp(-0.5, _MOST_PERSISTENCE)
-    return persistence, (squares - 2 * persistence * products + persistence**2 * earlier).clamp(min=0) / years
+    least = (1 - _MOST_PERSISTENCE**2) * squares
+    return persistence, (squares - persistence**2 * earlier).maximum(least) / years
 
 
-def _blend_shocks(parts: Iterator[tuple[Tensor, Tensor]], persistence: Tensor, years: int) -> Tensor:
+def _blend_shocks(parts: Iterator[_Parts], persistence: Tensor, years: int) -> Tensor:
     """(season, shock, place): the runs' shocks added up with random signs, which keeps their covariance."""
     places = persistence.shape[1]
     room = _SHOCK_BYTES // (4 * places)
     seasons = next((s for s in (12, 4) if room // s >= _MOST_SHOCKS // 2 and 12 * years // s >= 100), 1)
     count = min(_MOST_SHOCKS, max(room // seasons, _MOST_SHOCKS // 2), 12 * years // seasons)
     shocks, random, done = torch.zeros(seasons, count, places), np.random.default_rng(0), 0
-    for local, before in parts:
+    for _, local, _, before in parts:
         fresh = (local - persistence[:, None] * before).reshape(seasons, -1, places)
         signs = torch.from_numpy(random.choice(np.float32([-1, 1]), (*fresh.shape[:2], 1)))
         shocks.index_add_(1, (done + torch.arange(fresh.shape[1])) % count, fresh.mul_(signs))

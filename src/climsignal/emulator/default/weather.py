@@ -38,7 +38,7 @@ class Weather:
         return variability.add_maps(year, modes).mul_(variability.gains[:, None])
 
     def follow(self, deviates: Tensor, pool: csr_array) -> Tensor:
-        """Take on a real year's (month, place) deviates. Returns each month's forecast from the one before."""
+        """Take on a real year's (month, place) deviates, and return each month's one-step forecast."""
         dynamics, variability = self._dynamics, self._variability
         pooled = torch.from_numpy((pool @ deviates.cpu().numpy().T).T).to(deviates)
         modes, state, foreseen = pooled @ variability.projection, self._state[0], []
