@@ -12,6 +12,7 @@ from climsignal.workflows.preparing import prepare_files
 
 LAT, LON = np.linspace(-90, 90, 192), np.arange(288) * 1.25
 MEMBERS, FIRST_YEARS, YEARS_A_FILE = 3, (2020, 2060), 40
+CMIP_FILL = {"_FillValue": np.float32(1e20), "missing_value": np.float32(1e20)}
 STORAGE = {"uncompressed": {}, "deflated": {"zlib": True, "complevel": 1, "shuffle": True}}
 
 
@@ -37,7 +38,7 @@ def write_runs(folder: Path, storage: dict) -> None:
                 {"source_id": "M", "experiment_id": "ssp585", "variant_label": label},
             ).to_netcdf(
                 folder / f"tas_Amon_M_ssp585_{label}_gn_{first}01-{first + YEARS_A_FILE - 1}12.nc",
-                encoding={"tas": {**storage, "chunksizes": (1, 192, 288)}},
+                encoding={"tas": {**storage, "chunksizes": (1, 192, 288), **CMIP_FILL}},
             )
 
 

@@ -58,7 +58,7 @@ def season_months(season: str) -> range:
 def _period_means(data: xr.Dataset, months: range, period: str) -> xr.Dataset:
     years, steps = _whole_periods(data, months, period)
     means = data.drop_dims("time").assign_coords(annual_axis(years))
-    weights = _day_weights(data, years, months)
+    weights = _month_lengths(data, years, months)
     for name, field in data.data_vars.items():
         if "time" in field.dims:
             means[name] = _weighted_means(field.variable, steps, weights)
@@ -82,12 +82,11 @@ def _whole_periods(data: xr.Dataset, months: range, period: str) -> tuple[np.nda
     return years[whole], order[np.searchsorted(held, wanted[whole], sorter=order)]
 
 
-def _day_weights(data: xr.Dataset, years: np.ndarray, months: range) -> xr.Variable:
-    """Each month's share of its period's days, ([simulation,] time, month)."""
+def _month_lengths(data: xr.Dataset, years: np.ndarray, months: range) -> xr.Variable:
+    """The days in each month of each period, ([simulation,] time, month)."""
     calendars = data["calendar"].variable if "calendar" in data.coords else xr.Variable((), "noleap")
     days = np.array([_days(str(name) or "noleap", tuple(years), months) for name in calendars.values.flat])
-    shares = (days / days.sum(axis=-1, keepdims=True)).reshape(*calendars.shape, len(years), len(months))
-    return xr.Variable((*calendars.dims, "time", "month"), shares)
+    return xr.Variable((*calendars.dims, "time", "month"), days.reshape(*calendars.shape, len(years), -1))
 
 
 @cache
@@ -105,18 +104,18 @@ def _weighted_means(field: xr.Variable, steps: np.ndarray, weights: xr.Variable)
     leading = [dim for dim in ("simulation", "time") if dim in field.dims]
     ordered = field.transpose(*leading, ...)
     axis = len(leading) - 1
-    shares = weights.set_dims({**{dim: field.sizes[dim] for dim in leading[:-1]}, **weights.sizes}).values
+    days = weights.set_dims({**{dim: field.sizes[dim] for dim in leading[:-1]}, **weights.sizes}).values
     if ordered.chunks is None:
-        means = _sum_months(ordered.values, steps, shares)
+        means = _average_months(ordered.values, steps, days)
     else:
-        means = _sum_months_lazily(ordered.data, axis, steps, shares)
+        means = _average_months_lazily(ordered.data, axis, steps, days)
     return xr.Variable(ordered.dims, means, {**field.attrs, "cell_methods": "time: mean"}).transpose(
         *field.dims
     )
 
 
-def _sum_months_lazily(
-    values: dask.array.Array, axis: int, steps: np.ndarray, shares: np.ndarray
+def _average_months_lazily(
+    values: dask.array.Array, axis: int, steps: np.ndarray, days: np.ndarray
 ) -> dask.array.Array:
     # Each piece ends where a period ends, as near as can be to where a stored chunk does.
     ends = steps.max(axis=1) + 1
@@ -130,14 +129,14 @@ def _sum_months_lazily(
     local_steps = dask.array.from_array(
         steps - edges[:-1].repeat(counts)[:, None], (tuple(counts.tolist()), -1)
     )
-    lazy_shares = dask.array.from_array(shares, (*pieces.chunks[:axis], *local_steps.chunks))
+    lazy_days = dask.array.from_array(days, (*pieces.chunks[:axis], *local_steps.chunks))
     dims, month = tuple(range(values.ndim)), values.ndim
     return dask.array.blockwise(
-        _sum_months,
+        _average_months,
         dims,
         *(pieces, dims),
         *(local_steps, (axis, month)),
-        *(lazy_shares, (*dims[: axis + 1], month)),
+        *(lazy_days, (*dims[: axis + 1], month)),
         adjust_chunks={axis: local_steps.chunks[0]},
         align_arrays=False,
         concatenate=True,
@@ -145,14 +144,15 @@ def _sum_months_lazily(
     )
 
 
-def _sum_months(values: np.ndarray, steps: np.ndarray, shares: np.ndarray) -> np.ndarray:
+def _average_months(values: np.ndarray, steps: np.ndarray, days: np.ndarray) -> np.ndarray:
     """([simulation,] time, ...) to ([simulation,] year, ...). One NaN month makes its year NaN."""
-    *runs, years, _ = shares.shape
+    *runs, years, _ = days.shape
     space = values.shape[len(runs) + 1 :]
     means = np.empty((*runs, years, *space), np.result_type(values, np.float32))
     for *run, year in np.ndindex(*runs, years):
-        total = np.zeros(space)
-        for step, share in zip(steps[year], shares[*run, year], strict=True):
-            total += share * values[*run, step]
-        means[*run, year] = total
+        wanted = steps[year]
+        months = values[*run, slice(wanted[0], wanted[-1] + 1) if (np.diff(wanted) == 1).all() else wanted]
+        # Whole days, with the division last, keep a fraction of one at exactly one in single precision.
+        lengths = days[*run, year].astype(means.dtype)
+        means[*run, year] = np.einsum("m,m...->...", lengths, months) / lengths.sum()
     return means
