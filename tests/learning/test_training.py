@@ -1,6 +1,4 @@
-import os
 import runpy
-import socket
 import subprocess
 import sys
 from dataclasses import replace
@@ -99,28 +97,8 @@ def test_a_checkpoint_of_anything_else_is_not_resumed(tmp_path, change):
     assert "starts afresh" in notices[0]
 
 
-def test_two_processes_equal_one_with_twice_the_batch(tmp_path):
-    # This plays torchrun's part, whose own store would listen on every interface.
-    listener = socket.create_server(("127.0.0.1", 0))
-    port = listener.getsockname()[1]
-    store = torch.distributed.TCPStore("127.0.0.1", port, is_master=True, master_listen_fd=listener.detach())
-    environment = {
-        **os.environ,
-        "TORCHELASTIC_RUN_ID": "test",
-        "TORCHELASTIC_USE_AGENT_STORE": "True",
-        "TORCHELASTIC_RESTART_COUNT": "0",
-        "MASTER_ADDR": "127.0.0.1",
-        "MASTER_PORT": str(store.port),
-        "WORLD_SIZE": "2",
-        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
-    }
-    command = [sys.executable, SCRIPT, tmp_path, "plain"]
-    workers = [subprocess.Popen(command, env={**environment, "RANK": rank}) for rank in "01"]
-    try:
-        assert [worker.wait(300) for worker in workers] == [0, 0]
-    finally:
-        for worker in workers:
-            worker.kill()
+def test_two_processes_equal_one_with_twice_the_batch(tmp_path, two_processes):
+    two_processes(SCRIPT, tmp_path, "plain")
     alone, task = problem(0.0, batch_size=16)
     train(alone, task, PLAN, CPU)
     for rank in (0, 1):

@@ -60,9 +60,9 @@ def _add_models(report: Report, result: xr.Dataset) -> None:
         "Models side by side",
         f"Held out from every model: {result.attrs['held_out']}. One step ahead, a model is given the "
         "true months before; running freely, it is given the forcing alone. Errors are weighted by area.",
-        "Persistence carries last month's true anomaly forward. The noise floor is what weather alone leaves: "
-        "no free run can be expected to beat it. CRPS scores the members as a distribution; for a model "
-        "without noise it equals the MAE.",
+        "Persistence carries last month's true anomaly forward. The noise floor is what weather alone "
+        "leaves: no free run can be expected to beat it. CRPS scores the members as a distribution; for "
+        "a model without noise it equals the MAE.",
     )
     headline = _headline_scenario(result)
     report.figure(

@@ -53,14 +53,14 @@ def test_the_frozen_network_is_the_same_function(rows, columns, batch, interpola
         patch.setattr(frozen, "_INTERPOLATION_COST", interpolation_cost)
         fast = FrozenUNet(network, batch, torch.float32)
     for features in torch.randn(2, batch, rows * columns, 5):
-        torch.testing.assert_close(fast(features), network(features), rtol=1e-3, atol=1e-4)
+        torch.testing.assert_close(fast(features), network(features), rtol=1e-4, atol=1e-5)
 
 
 def test_every_weight_shows_in_the_output_that_is_compared_above():
     network, features = lively_network(12, 18, width=6), torch.randn(1, 216, 5)
     before = network(features)
     network.up[-1].weight *= 2
-    assert (network(features) - before).abs().max() > 1e-2
+    assert not torch.allclose(network(features), before, rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

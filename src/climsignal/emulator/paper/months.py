@@ -60,7 +60,8 @@ class MonthStream:
         years = [(run, year) for run in self.data.runs for year in run.years]
         count, sample = min(count, 12 * len(years)), []
         for index in range(count):
-            (run, year), month = years[index * len(years) // count], 5 * index % 12
+            # Steps of five months pass through the whole calendar, and keep neighbours in different seasons.
+            (run, year), month = years[index * len(years) // count], (1 + 5 * index) % 12
             if (year, month) != (run.first_year, 0):
                 sample.append(_month(run, year, month, self._read(run, year, year)))
         return sample

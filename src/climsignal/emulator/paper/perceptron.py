@@ -10,6 +10,7 @@ from climsignal.emulator.settings import DROPOUT_SAMPLES
 
 PAPER_UNITS = 1000
 LAYERS = 4
+_LEAST_MOMENTUM = 0.05
 _CPU_BLOCK_ELEMENTS, _GPU_BLOCK_ELEMENTS = 2**20, 2**27
 
 
@@ -21,13 +22,16 @@ class ReferenceBatchNorm(nn.BatchNorm1d):
 
     running_mean: Tensor
     running_var: Tensor
+    num_batches_tracked: Tensor
 
     def forward(self, rows: Tensor, reference: int = 0) -> Tensor:
         if not self.training:
             return super().forward(rows)
         variance, mean = torch.var_mean(rows[:reference].float(), dim=0)
-        self.running_mean.lerp_(mean.detach(), 0.02)
-        self.running_var.lerp_(variance.detach(), 0.02)
+        # A plain mean at first, so that the starting values do not linger through a short training.
+        share = (1 / self.num_batches_tracked.add_(1)).clamp(min=_LEAST_MOMENTUM)
+        self.running_mean.lerp_(mean.detach(), share)
+        self.running_var.lerp_(variance.detach(), share)
         scale = self.weight * (variance + self.eps).rsqrt()
         return torch.addcmul(self.bias - mean * scale, rows, scale)
 
