@@ -5,12 +5,13 @@ import csv
 import io
 import itertools
 import re
+import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
-import charset_normalizer
+import ftfy
 import numpy as np
 import pandas as pd
 
@@ -27,7 +28,7 @@ HEADINGS = {
     "member": ("member", "ensemble_member", "member_id", "variant_label", "realization", "ensemble", "run"),
 }
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_TIME_HEADINGS = {*HEADINGS["year"], *HEADINGS["date"]}
 _SEPARATORS = ("\t", ";", ",", "|", " ")
 _LINES_SEARCHED_FOR_HEADER = 200
 _BYTES_IN_MEMORY_PER_BYTE = 15
@@ -52,12 +53,16 @@ def column_key(heading: str) -> str:
 
 @dataclass(frozen=True)
 class Table:
-    """`cells` holds stripped text, indexed by line number. `preamble` is the lines above the header."""
+    """`cells` holds stripped text, indexed by line number.
+
+    `preamble` is the lines above the header, and `units` what a row of units under it says, by heading.
+    """
 
     path: Path
     preamble: list[str]
     cells: pd.DataFrame
     separator: str
+    units: dict[str, str]
 
     def find(self, names: Collection[str]) -> str | None:
         """The heading of the column that goes by the earliest of `names`."""
@@ -70,8 +75,16 @@ class Table:
         raise InputError(f"{self.path}, line {line}: {self.cells[column][line]!r} under {column} {problem}")
 
     def labels(self, column: str) -> pd.Series:
-        """Text, without the apostrophe that makes a spreadsheet take a cell as text."""
-        return self.cells[column].str.removeprefix("'")
+        """Names, each in its commonest spelling where rows differ only in case or a closing full stop.
+
+        The apostrophe that makes a spreadsheet take a cell as text is dropped.
+        """
+        spellings: dict[str, str] = {}
+        plain = {}
+        for text in self.cells[column].value_counts().index:
+            name = unicodedata.normalize("NFKC", text).removeprefix("'")
+            plain[text] = spellings.setdefault(name.casefold().rstrip("."), name)
+        return self.cells[column].map(plain)
 
     def is_numeric(self, column: str) -> bool:
         """Whether most of the filled cells look like numbers."""
@@ -190,7 +203,7 @@ def read_table(path: str | Path) -> Table:
     path = Path(path)
     lines = _read_text(path).splitlines()
     start, separator = _find_header(path, lines)
-    headings = _split(lines[start].lstrip("#"), separator)
+    headings = _split(unicodedata.normalize("NFKC", lines[start]).lstrip("#"), separator)
     numbered = [
         (number, line)
         for number, line in enumerate(lines[start + 1 :], start + 2)
@@ -198,21 +211,33 @@ def read_table(path: str | Path) -> Table:
     ]
     cells = _cells(path, numbered, headings, separator)
     preamble = [" ".join(filter(None, _split(line, separator))) for line in lines[:start]]
-    return Table(path, preamble, cells, separator)
+    if len(cells) > 1 and _is_row_of_units(cells.iloc[0]):
+        return Table(path, preamble, cells.iloc[1:], separator, cells.iloc[0].str.strip("()[]").to_dict())
+    return Table(path, preamble, cells, separator, {})
+
+
+def _is_row_of_units(row: pd.Series) -> bool:
+    """Every row of data has a date, and so a digit in its year or date column."""
+    return (
+        not any(re.search(r"\d", cell) for key, cell in row.items() if column_key(str(key)) in _TIME_HEADINGS)
+        and not (row.str.fullmatch(r"[+-]?\d*[.,]?\d+") & (row != "1")).any()
+    )
 
 
 def _read_text(path: Path) -> str:
     try:
         remedy = "Convert it to NetCDF, which is read a piece at a time."
         require_memory(path.stat().st_size * _BYTES_IN_MEMORY_PER_BYTE, f"Reading {path}", remedy)
-        text = charset_normalizer.from_path(path, threshold=1, cp_isolation=_ENCODINGS).best()
+        text, _ = ftfy.guess_bytes(path.read_bytes())
     except OSError as cause:
         raise InputError(f"Cannot read {path}: {cause.strerror}. Check the path.") from cause
-    if text is None or "\0" in str(text):
+    except UnicodeDecodeError as cause:
+        raise InputError(f"{path} is cut off within a letter. Save or download it again.") from cause
+    if "\0" in text:
         raise InputError(f"{path} is not a text table. Save it as CSV in UTF-8.")
-    if not str(text).strip():
+    if not text.strip():
         raise InputError(f"{path} is empty. Save or download it again.")
-    return str(text)
+    return text.removeprefix("\ufeff")
 
 
 def _split(line: str, separator: str) -> list[str]:
@@ -225,13 +250,12 @@ def _split(line: str, separator: str) -> list[str]:
 
 def _find_header(path: Path, lines: list[str]) -> tuple[int, str]:
     """Of the lines that name a time column, the one with most cells; a title may name one too."""
-    wanted = {*HEADINGS["year"], *HEADINGS["date"]}
     candidates = []
     for (index, line), separator in itertools.product(
         enumerate(lines[:_LINES_SEARCHED_FOR_HEADER]), _SEPARATORS
     ):
         keys = [column_key(cell) for cell in _split(line.lstrip("#"), separator) if cell]
-        if len(keys) > 1 and wanted & set(keys):
+        if len(keys) > 1 and _TIME_HEADINGS & set(keys):
             rank = (separator != " ", not line.startswith("#"), len(keys), -index)
             candidates.append((rank, index, separator))
     if not candidates:

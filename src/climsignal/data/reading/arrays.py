@@ -18,6 +18,7 @@ from climsignal.data.reading.time_axis import TimeAxis, find_time_axis
 from climsignal.data.reading.timing import Timing, calendar_name
 from climsignal.data.reading.units import Field, convert
 from climsignal.runtime.errors import InputError
+from climsignal.runtime.notices import notify
 
 # Dimensions and coordinates that tell runs apart, by what they say.
 _RUN_LABELS = {
@@ -59,12 +60,17 @@ class _File:
             }
         if not known_as and not found.unreadable:
             raise InputError(
-                f"{self.path} holds no climate data: none of its variables ({', '.join(map(str, self.dataset)) or 'none'}) "
-                "lies on a time axis or on latitudes and longitudes. Leave it out, or add those coordinates."
+                f"{self.path} holds no climate data: nothing in it lies on a time axis or on latitudes and "
+                f"longitudes. Its variables are: {', '.join(self._names[:40]) or 'none'}. Leave it out."
             )
         found.present = naming.listed(known_as)
         for choice in naming.choose(known_as, wanted):
-            found.pieces += self._pieces(choice, places[choice.stored])
+            try:
+                found.pieces += self._pieces(choice, places[choice.stored])
+            except InputError as problem:
+                if choice.name not in naming.STATIC or choice.name in (wanted or ()) or wanted == []:
+                    raise
+                notify(f"{choice.stored} is left out. {problem}")
         return found
 
     def _places(self, unreadable: dict[str, str]) -> dict[str, Space]:
@@ -81,11 +87,12 @@ class _File:
                 for dim, size in variable.sizes.items()
                 if size > 1 and dim not in beside_space and dim not in (space.dims if space else ())
             ]
-            if others and (space or self.time.dim in variable.dims):
-                unreadable[str(name)] = (
-                    f"In {self.path} it has the dimension {others[0]}, which is neither time, an ensemble nor "
-                    "described by latitudes and longitudes. Select one level, or add those coordinates."
-                )
+            if others:
+                if (space or self.time.dim in variable.dims) and not naming.AUXILIARY.fullmatch(str(name)):
+                    unreadable[str(name)] = (
+                        f"In {self.path} it has the dimension {others[0]}, which is not time, an ensemble or "
+                        "a place. Select one level, or add the latitudes and longitudes."
+                    )
             elif space and (variable.ndim or name in naming.STATIC or self.time.dim is None):
                 places[str(name)] = space
             elif dated and self.time.dim in variable.dims and not self.spaces:
@@ -111,14 +118,14 @@ class _File:
         return {*map(str, self.dataset.sizes), *listed, *places, *dates, *_RUN_DIMS}
 
     def _described(self, name: str) -> dict[str, object]:
-        """A variable's attributes, with `level` if it lies on a pressure level and so not at the surface."""
+        """A variable's attributes, and whether it lies on a pressure level."""
         variable = self.dataset.variables[name]
         axes = (
             self.dataset.variables.get(key)
             for key in (*variable.dims, *attribute(variable, "coordinates").split())
         )
         aloft = any(axis is not None and attribute(axis, "units").lower() in _PRESSURE_UNITS for axis in axes)
-        return {**variable.attrs, **({"level": "pressure"} if aloft else {})}
+        return {**variable.attrs, **({naming.ALOFT: True} if aloft else {})}
 
     def _pieces(self, choice: naming.Choice, space: Space) -> list[Piece]:
         variable = self.dataset.variables[choice.stored]
@@ -127,9 +134,12 @@ class _File:
             dict(zip(run_dims, index, strict=True))
             for index in np.ndindex(*(variable.sizes[d] for d in run_dims))
         ]
-        timings = self.time.timings
+        timings, hint = self.time.timings, "_".join(name_words(self.path, self._names))
         if choice.name in naming.STATIC:
             timings, positions = [Timing.of_steps("undated", np.zeros(1))], positions[:1]
+        runs = [self._run(position) for position in positions]
+        if len(set(runs)) < len(runs):
+            runs = [run._replace(member=f"{run.member}#{number}") for number, run in enumerate(runs, 1)]
         pieces = []
         for month, timing in enumerate(timings):
             layer = {self.time.month_dim: month} if self.time.month_dim in variable.dims else {}
@@ -142,19 +152,19 @@ class _File:
             if "anomaly" in attributes and (addend := self._climatology(field, space)):
                 sources = [replace(source, addend=addend) for source in sources]
                 del attributes["anomaly"]
-            for position, source in zip(positions, sources, strict=True):
+            for position, source, run in zip(positions, sources, runs, strict=True):
                 calendar = calendar_name(self._label(["calendar"], position) or timing.calendar)
                 pieces.append(
                     Piece(
                         self.path,
-                        self._run(position),
+                        run,
                         choice.name,
                         attributes,
                         replace(timing, calendar=calendar),
                         space.cells,
                         source,
                         label=self._label(["simulation"], position) or "",
-                        name_hint="_".join(name_words(self.path, self._names)),
+                        name_hint=hint,
                         synthetic=attribute(self.dataset, "synthetic") == "yes",
                     )
                 )
@@ -213,7 +223,9 @@ class _File:
 
     def _run(self, position: dict[str, int]) -> Run:
         model, scenario, member = (self._label(names, position) for names in _RUN_LABELS.values())
-        stated = identify(self.dataset.attrs, self.path, self._names, model or "")
+        stated = identify(
+            self.dataset.attrs, self.path, self._names if scenario is None else None, model or ""
+        )
         if member is not None and member == self._label(["simulation"], position):
             for known in filter(None, (model, scenario)):
                 member = member.removeprefix(known).lstrip("_")

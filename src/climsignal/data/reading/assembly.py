@@ -56,12 +56,14 @@ def assemble(runs: Runs, static: Sequence[Piece], each: Step | None = None) -> x
 def static_fields(pieces: Sequence[Piece], cells: Cells) -> dict[str, xr.Variable]:
     """Relief and land fraction on `cells`, each from the first file that has it there."""
     first = {piece.variable: piece for piece in reversed(pieces) if piece.cells is cells}
-    return {
+    fields = {
         name: xr.Variable(
             cells.dims, piece.read(np.zeros(1, int)).reshape(cells.shape), dict(piece.attributes)
         )
         for name, piece in sorted(first.items())
     }
+    # Land models leave the sea blank.
+    return {name: field.copy(data=np.nan_to_num(field.values)) for name, field in fields.items()}
 
 
 def _variable_attributes(runs: Runs) -> dict[str, dict[str, str]]:
@@ -74,8 +76,8 @@ def _variable_attributes(runs: Runs) -> dict[str, dict[str, str]]:
                     one, other = (item.attributes.get(key, "") for item in (model, piece))
                     if one.replace(" ", "") != other.replace(" ", ""):
                         raise InputError(
-                            f"{name} differs in its `{key}` between {model.path} ({one or 'none'}) and {piece.path} "
-                            f"({other or 'none'}), so the two cannot be one ensemble. Read them separately."
+                            f"{name} differs in its `{key}` between {model.path} ({one or 'none'}) and "
+                            f"{piece.path} ({other or 'none'}). Read the two separately."
                         )
     for name in first:
         if lacking := [str(run) for run, variables in runs.items() if name not in variables]:

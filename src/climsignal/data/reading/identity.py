@@ -68,13 +68,20 @@ def cesm_case(attributes: Mapping[str, Any], path: Path) -> str:
     return str(attributes.get("case", attributes.get("case_id", ""))).strip()
 
 
-def identify(attributes: Mapping[str, Any], path: Path, variables: Collection[str], model: str = "") -> Run:
-    """As much as the file says of its run. `model` is known already where the file has it as a coordinate."""
+def identify(
+    attributes: Mapping[str, Any], path: Path, variables: Collection[str] | None, model: str = ""
+) -> Run:
+    """As much as the file says of its run.
+
+    A name of no standard form is searched for words other than the file's `variables`, unless that is None.
+    `model` is known already where the file has it as a coordinate.
+    """
     if case := cesm_case(attributes, path):
         return _from_case(case)
     if cmip := _CMIP_NAME.match(path.stem):
         return Run(cmip[1], plain_scenario(cmip[2]), cmip[3])
-    stated, named = _from_attributes(attributes), _from_name(name_words(path, variables), model)
+    stated = _from_attributes(attributes)
+    named = Run() if variables is None else _from_name(name_words(path, variables), model)
     # Joining a scenario to its history keeps the attributes of the first file.
     joined = stated.scenario == "historical" and named.history is not None
     return Run(
@@ -130,7 +137,11 @@ def _from_name(words: list[str], model: str) -> Run:
     members = [word for word in words if _VARIANT.fullmatch(word)]
     others = [word for word in words if word not in scenarios + members]
     if not members and (scenarios or len(others) > 2):
-        members = [word for word in others if _NUMBERED_MEMBER.fullmatch(word)]
+        members = [
+            word
+            for word in others
+            if _NUMBERED_MEMBER.fullmatch(word) and (scenarios or not word.isdecimal() or word < "1")
+        ]
         others = [word for word in others if word not in members]
     if not scenarios and not members:
         led_by_model = len(words) == 2 and words[0].lower() == model.lower()

@@ -1,9 +1,8 @@
 """Sort pieces into runs, and join each variable's records into months or years."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
 
 import numpy as np
 
@@ -47,29 +46,36 @@ def _told_apart(pieces: Sequence[Piece]) -> list[Piece]:
     """Files that do not say which run they are, and cover the same years, are runs named by their paths."""
     vague: dict[Run, list[Piece]] = defaultdict(list)
     for piece in pieces:
-        if not (piece.run.scenario and piece.run.member):
+        if not all(piece.run):
             vague[piece.run].append(piece)
     renamed = {}
     for run, group in vague.items():
-        spellings = ([p.name_hint for p in group], [p.path.resolve().parent.name for p in group])
-        hints = [
-            "_".join(filter(None, words))
-            for words in zip(*(s for s in spellings if len(set(s)) > 1), strict=True)
-        ]
-        if not hints:
-            continue
-        if not _compete(group, hints):
-            if len({(piece.variable, hint) for piece, hint in zip(group, hints, strict=True)}) > len(
-                {p.variable for p in group}
-            ):
-                notify(f"{group[0].path.name} and the files that follow it in time are joined as one run.")
-            continue
-        notify(
-            f"Files such as {group[0].path.name} do not say which run they are, so their paths name the runs."
+        names, folders = (
+            [piece.name_hint for piece in group],
+            [piece.path.resolve().parent.name for piece in group],
         )
-        for piece, hint in zip(group, hints, strict=True):
-            renamed[piece] = run._replace(member=hint) if run.scenario else run._replace(scenario=hint)
+        places = ["_".join(filter(None, pair)) for pair in zip(folders, names, strict=True)]
+        example = group[0].path.name
+        if _compete(group, places):
+            notify(f"Files such as {example} do not say which run they are, so their paths name the runs.")
+            hints = next((hints for hints in (names, folders) if _separate(group, places, hints)), places)
+            blank = next(key for key in ("scenario", "member", "model") if not getattr(run, key))
+            renamed |= {
+                piece: run._replace(**{blank: hint}) for piece, hint in zip(group, hints, strict=True)
+            }
+        elif len({(piece.variable, piece.name_hint) for piece in group}) > len(
+            {piece.variable for piece in group}
+        ):
+            notify(f"{example} and the files that follow it in time are joined as one run.")
     return [replace(piece, run=renamed[piece]) if piece in renamed else piece for piece in pieces]
+
+
+def _separate(pieces: Sequence[Piece], places: Sequence[str], hints: Sequence[str]) -> bool:
+    """Whether no files that share a hint compete."""
+    groups = defaultdict(list)
+    for piece, place, hint in zip(pieces, places, hints, strict=True):
+        groups[hint].append((piece, place))
+    return not any(_compete(*zip(*group, strict=True)) for group in groups.values())
 
 
 def _compete(pieces: Sequence[Piece], hints: Sequence[str]) -> bool:
@@ -85,7 +91,7 @@ def _compete(pieces: Sequence[Piece], hints: Sequence[str]) -> bool:
 
 
 def _spliced(past: list[Piece], future: list[Piece]) -> list[Piece]:
-    """A file with a scenario dimension pads each scenario with empty years, which must not hide the others."""
+    """A file with a scenario dimension pads each scenario with empty years, which must hide nothing."""
     shared = {piece.path for piece in past} & {piece.path for piece in future}
     return [_without_empty_records(piece) if piece.path in shared else piece for piece in past + future]
 
@@ -135,9 +141,7 @@ def _series(run: Run, name: str, pieces: list[Piece]) -> Series:
     series = Series((tuple(parts),), tuple(pieces))
     steps = series.steps
     if len(gaps := np.setdiff1d(np.arange(steps[0], steps[-1]), steps, assume_unique=True)):
-        notify(
-            f"{name} of {run} has a gap: no file holds {span_labels(gaps, series.annual)}. It is left missing."
-        )
+        notify(f"{name} of {run} has a gap, which is left missing: {span_labels(gaps, series.annual)}.")
     return series
 
 
@@ -151,8 +155,8 @@ def _of_one_frequency(run: Run, name: str, pieces: list[Piece]) -> list[Piece]:
     for piece in pieces:
         if _span(piece)[0] < first - 1 or _span(piece)[1] > last + 1:
             raise InputError(
-                f"{piece.path} holds {piece.timing.frequency} {name} of {run}, and {best.path} {best.timing.frequency}. "
-                "Give one kind, or make both annual with `climsignal prepare --annual`."
+                f"{name} of {run} is {piece.timing.frequency} in {piece.path} and {best.timing.frequency} in "
+                f"{best.path}. Give one kind, or make both annual with `climsignal prepare --annual`."
             )
     notify(f"{name} of {run} is given at several frequencies. The {best.timing.frequency} files are read.")
     return kept
@@ -204,14 +208,14 @@ def _yield_to(run: Run, name: str, earlier: _Claim, later: _Claim) -> _Claim:
     old, new, when = earlier.piece, later.piece, _when(earlier.piece, middle[lost])
     if _span(old)[0] != _span(new)[0] or old.run != new.run:
         notify(
-            f"{old.path.name} and {new.path.name} both hold {when}. The later-starting {new.path.name} is used."
+            f"{old.path.name} and {new.path.name} overlap in {when}. The second starts later, and is used."
         )
     elif _same_values(old, earlier.rows[lost], new, later.rows[rival[lost]]):
         notify(f"{old.path} and {new.path} hold the same values for {when}, which count once.")
     else:
         raise InputError(
-            f"{old.path} and {new.path} both claim to be {name} of {run} for {when}, but their values differ. "
-            "Leave one out. If they are two runs, give each its own member, as in the file's name or variant_label."
+            f"{old.path} and {new.path} both claim to be {name} of {run} for {when}, but their values "
+            "differ. Leave one out, or, if they are two runs, give each its own member."
         )
     return _Claim(old, earlier.rows[~lost])
 
@@ -240,8 +244,8 @@ def _averaged_into_months(run: Run, name: str, claims: list[_Claim]) -> list[Par
     whole = covered >= _LEAST_SHARE_OF_MONTH
     if not whole.any():
         raise InputError(
-            f"{claims[0].piece.path} covers {covered.max():.0%} of {step_label(months[covered.argmax()], False)} and "
-            "no whole month. Give daily or hourly data for at least one whole month."
+            f"{claims[0].piece.path} covers no whole month, and at most {covered.max():.0%} of one "
+            f"({step_label(months[covered.argmax()], False)}). Give daily or hourly data for whole months."
         )
     notify("Daily or hourly records are averaged into months.")
     if len(partial := months[~whole & (covered > 0.01)]):
@@ -256,27 +260,28 @@ def _averaged_into_months(run: Run, name: str, claims: list[_Claim]) -> list[Par
     return [part for part in scaled if len(part.rows)]
 
 
-def _with_sums(run: Run, series: dict[str, Series], wanted: Iterable[str]) -> dict[str, Series]:
+def _with_sums(run: Run, series: dict[str, Series], wanted: Sequence[str]) -> dict[str, Series]:
     """`pr` from PRECC + PRECL, where the run has both and no total."""
     for total, names in SUMS.items():
-        terms = [series[name] for name in names if name in series]
-        if len(terms) == len(names) and total not in series and (total in wanted or not wanted):
-            for one, other in combinations(terms, 2):
-                if one.cells is not other.cells or one.annual != other.annual:
-                    raise InputError(
-                        f"{one.pieces[0].path} and {other.pieces[0].path} differ in grid or frequency, so they "
-                        f"cannot be added to give {total}. Give files that match."
-                    )
-                if len(lone := np.setxor1d(one.steps, other.steps)):
-                    when = span_labels(lone, one.annual)
-                    if len(lone) == len(one.steps) + len(other.steps):
-                        raise InputError(
-                            f"{' and '.join(names)} of {run} share no step ({when}). Give both for one span."
-                        )
-                    notify(
-                        f"{run} has only one of {' and '.join(names)} for {when}, so {total} is missing there."
-                    )
-            series[total] = Series.sum_of(terms)
+        terms = {name: series[name] for name in names if name in series}
+        if len(terms) == len(names) and (total in wanted or not wanted):
+            added = _sum(run, total, terms)
+            given = series.setdefault(total, added)
+            if len(unused := np.setdiff1d(added.steps, given.steps)):
+                when = span_labels(unused, added.annual)
+                notify(f"{run} has {total} itself, so its parts, which also cover {when}, are not added.")
         if total in series or wanted:
             series = {name: item for name, item in series.items() if name not in names or name in wanted}
     return series
+
+
+def _sum(run: Run, total: str, terms: dict[str, Series]) -> Series:
+    added = Series.sum_of(list(terms.values()))
+    alike = all(term.cells is added.cells and term.annual == added.annual for term in terms.values())
+    if not alike or not len(added.steps):
+        paths = " and ".join(str(term.pieces[0].path) for term in terms.values())
+        raise InputError(f"{paths} differ in grid or dates, and cannot be added to give {total}. Match them.")
+    if len(lone := np.setdiff1d(np.concatenate([term.steps for term in terms.values()]), added.steps)):
+        when = span_labels(lone, added.annual)
+        notify(f"{run} has only one of {' and '.join(terms)} for {when}, so {total} is missing there.")
+    return added

@@ -1,6 +1,7 @@
 """Recognise a file's variables by their names and descriptions."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -8,10 +9,12 @@ from climsignal.data.variables import SUMS, VARIABLES, Quantity, canonical_name
 
 STATIC = ("orog", "sftlf")
 
+ALOFT = "on_a_pressure_level"
+
 # Bookkeeping that lies beside the data, which is read only if asked for by name.
-_AUXILIARY = re.compile(
-    r"stn|maea?|coverage|n_months|extrapolated|climatology|s|numgauges|err|\w+_(?:error|err|unc|flag|qf|count)"
-    r"|\w*(?:_bnds|_bounds)|\w*mask|(?:cell_|t|u)?area\w*|gw|gwgt|weights?",
+AUXILIARY = re.compile(
+    r"stn|maea?|coverage|n_months|extrapolated|climatology|s|numgauges|err|gw|gwgt|weights?"
+    r"|\w+_(?:error|err|unc|flag|qf|count|bnds|bounds?)|\w*mask|(?:cell_|t|u)?area\w*",
     re.I,
 )
 _STANDARD_NAMES = {
@@ -29,15 +32,17 @@ _STANDARD_NAMES = {
 }
 # Tried in order on the long name, before the standard name, which is more often copied without thought.
 _DESCRIPTIONS = {
-    r"\b(?:max|min|range|dew|wet|potential|virtual|variance|deviation|error|uncertain|tendency|days|number)": "",
-    r"\b(?:soil|ground|canopy|urban|rural|convective|large|snow|mbar|hpa|millibar)": "",
-    r"(?=.*temp)(?=.*(?:\b(?:2|1\.5)[ -]?m(?:et\w+)?\b|near.surface|\bair\b|surface temp\w* anom))": "tas",
-    r"sea.surface temp": "tos",
+    r"\b(?:max|min|range|dew|wet|potential|virtual|variance|deviation|error|uncertain|tendency|days)": "",
+    r"\b(?:number|soil|ground|canopy|urban|rural|convective|large|snow|mbar|hpa|millibar|trend|ratio)": "",
+    r"^(?!.*\bair\b).*sea.surface temp": "tos",
+    r"temp\w* anom|(?=.*temp).*(?:\b(?:2|1\.5)[ -]?m(?:et\w+)?\b|near.surface|\bair\b)": "tas",
     r"precipitation": "pr",
 }
+_UPPER_AIR = re.compile(r"ta\d*|t\d{3,4}|ta_.*", re.I)
 _DESCRIBING = ("long_name", "standard_name", "description", "title", "var_desc")
 _BASE_PERIOD = re.compile(
-    r"(?:relative to|respect to|w\.?r\.?t\.?|base|reference|climatolog|anomal\w+ from)\D{0,40}(\d{4})\D{1,12}(\d{4})",
+    r"(?:relative to|respect to|w\.?r\.?t\.?|base|reference|climatolog|anomal\w+ from)"
+    r"\D{0,40}(\d{4})\D{1,12}(\d{4})",
     re.I,
 )
 _KNOWN_BASE_PERIODS = {
@@ -59,23 +64,20 @@ class Choice:
 
 def meanings(attributes: Mapping[str, Mapping[str, object]]) -> dict[str, str]:
     """For each of a file's variables, the known variable that it is, or else its own name."""
-    named = {name: canonical_name(name) for name in attributes}
-    taken = set(named.values())
-    guessed = {
-        name: guess
-        if (guess := _guess(attributes[name])) and known not in VARIABLES and guess not in taken
-        else known
-        for name, known in named.items()
-        if not _AUXILIARY.fullmatch(name) or known in VARIABLES
-    }
-    claims = list(guessed.values())
-    return {name: guessed[name] if claims.count(guessed.get(name, "")) == 1 else name for name in attributes}
+    known_as = {name: canonical_name(name) for name in attributes}
+    taken = set(known_as.values())
+    for name, known in known_as.items():
+        if known not in VARIABLES and not AUXILIARY.fullmatch(name) and not _UPPER_AIR.fullmatch(name):
+            guess = _guess(attributes[name])
+            known_as[name] = guess if guess and guess not in taken else name
+    claims = Counter(known_as.values())
+    return {name: known if claims[known] == 1 else name for name, known in known_as.items()}
 
 
 def _guess(attributes: Mapping[str, object]) -> str:
     if (
         re.search(r"time: (max|min|var|standard)", str(attributes.get("cell_methods", "")))
-        or "level" in attributes
+        or ALOFT in attributes
     ):
         return ""
     description = str(attributes.get("long_name", "")).lower().replace("_", " ")
@@ -90,8 +92,11 @@ def choose(known_as: Mapping[str, str], wanted: Sequence[str] | None) -> list[Ch
         return [
             Choice(stored, name, name if name in VARIABLES else "")
             for stored, name in known_as.items()
-            if name in VARIABLES or not _AUXILIARY.fullmatch(stored)
+            if name in VARIABLES or not AUXILIARY.fullmatch(stored)
         ]
+    if not wanted and "orog" not in known_as.values():
+        # In a file of static fields, ERA5's geopotential is that of the surface.
+        known_as = {stored: "orog" if stored == "z" else known for stored, known in known_as.items()}
     parts = [part for name in wanted if name not in known_as.values() for part in SUMS.get(name, ())]
     chosen = []
     for name in dict.fromkeys([*wanted, *parts, *STATIC]):

@@ -27,8 +27,8 @@ def open_ensemble(
     if not found.dated:
         path = (found.undated or found.static)[0].path
         raise InputError(
-            f"{path} has no dates: it is a climatology or a fixed map, and not a series in time. Give monthly or "
-            "annual data. Relief and land fraction go in --static."
+            f"{path} has no dates: it is a climatology or a fixed map, and not a series in time. "
+            "Give monthly or annual data. Relief and land fraction go in --static."
         )
     ensemble = assemble(dated_runs(found, wanted), found.static, each)
     order = [name for name in wanted or () if name in ensemble]

@@ -14,7 +14,7 @@ from climsignal.sphere.cells import Cells
 Records = Callable[[np.ndarray], np.ndarray]
 """From record numbers to a new float32 array, (record, cell)."""
 
-MISSING_CODES = (-99.9, -99.99, -999, -999.9, -999.99, -9999, -9999.9, -99999, -32767, -32768)
+MISSING_CODES = (-99, -99.9, -99.99, -999, -999.9, -999.99, -1000, -9999, -9999.9, -99999, -32767, -32768)
 
 _VALUES_AT_ONCE = 2**23
 

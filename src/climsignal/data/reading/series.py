@@ -37,7 +37,7 @@ class Part:
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """Reads steps `first` to `stop` as float32 (1, step, *shape): the sum of `terms`, NaN where any has none."""
+    """Reads steps `first` to `stop` as (1, step, *shape): the sum of `terms`, NaN where any has none."""
 
     terms: tuple[tuple[Part, ...], ...]
     first: int

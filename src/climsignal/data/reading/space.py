@@ -58,6 +58,11 @@ def find_spaces(dataset: xr.Dataset, time_dim: str | None, path: Path) -> list[S
     lats, lons = (_axis_variables(dataset, axis, time_dim) for axis in _AXES)
     if dim := next((dim for dim in _REGION_DIMS if dim in dataset.variables), None):
         return [_stored_regions(dataset, dim, lats, lons, path)]
+    if not lons and (zonal := next((lat for lat in lats.values() if lat.ndim == 1), None)) is not None:
+        cells, _ = rectilinear(
+            _degrees(zonal, zonal), np.array([180.0]), path, None, np.array([[0.0, 360.0]])
+        )
+        return [Space(cells, (str(zonal.dims[0]),))]
     spaces: dict[frozenset[str], Space] = {}
     for lat_name, lat in lats.items():
         for lon_name, lon in lons.items():

@@ -98,8 +98,9 @@ def _described(field: xr.DataArray) -> dict[str, Any]:
 def _first_mean(field: xr.DataArray) -> float | None:
     """The area mean of the valid cells, in the first run and then the first step that has any."""
     area = Cells.of(field).area
-    chunks = field.data.blocks.ravel() if field.chunks else [field.values]
-    for chunk in chunks:
+    lazy = field.chunk().data
+    for index in np.ndindex(lazy.numblocks):
+        chunk = lazy.blocks[index]
         maps = np.asarray(chunk).reshape(-1, len(area))
         for values in maps[np.isfinite(maps).any(axis=1)][:1]:
             valid = np.isfinite(values) & (area > 0)

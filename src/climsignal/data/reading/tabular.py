@@ -138,7 +138,7 @@ class _Sheet:
         rows = np.arange(len(cells))
         for heading in headings:
             with_units = _UNITS_IN_HEADING.fullmatch(heading)
-            name, units = with_units.groups() if with_units else (heading, "")
+            name, units = with_units.groups() if with_units else (heading, self.table.units.get(heading, ""))
             if len(headings) == 1:
                 units = units or self._constant(self.keys.get("units"), rows) or self.stated.get("units", "")
             attributes = {"units": units}
@@ -206,9 +206,7 @@ class _Sheet:
             timings.append(replace(timing, start=timing.start + absent, end=timing.end + absent))
         path, every = self.table.path, np.arange(len(steps))
         anomaly = naming.anomaly_base(choice.stored, column.attributes, self.stated)
-        sources, attributes = convert(
-            Field(path, choice, column.attributes, anomaly, timing, cells, sources)
-        )
+        sources, attributes = convert(Field(path, choice, column.attributes, anomaly, timing, cells, sources))
         hint = "_".join(name_words(path, [column.heading, *self.table.cells.columns]))
         synthetic = self._constant(self.keys.get("synthetic"), every).lower() == "yes"
         return [
@@ -234,8 +232,8 @@ class _Sheet:
         if clashing.any():
             lines = self.table.cells.index[column.rows[order[clashing.argmax() - np.array([1, 0])]]]
             raise InputError(
-                f"{self.table.path}, lines {lines[0]} and {lines[1]}: two values of {column.heading} for one run, "
-                "date and place. Remove one, or tell them apart with columns called model, scenario, member, "
-                "month, region, or lat and lon."
+                f"{self.table.path}, lines {lines[0]} and {lines[1]}: two values of {column.heading} for "
+                "one run, date and place. Remove one, or tell them apart with columns called model, "
+                "scenario, member, month, region, or lat and lon."
             )
         return order[~repeated]

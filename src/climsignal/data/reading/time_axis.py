@@ -20,7 +20,7 @@ from climsignal.data.reading.timing import (
 )
 from climsignal.runtime.errors import InputError
 
-_NAMES = ("time", "valid_time", "time_counter", "t", "date", "times", "year", "years")
+_NAMES = ("valid_time", "time", "time_counter", "t", "date", "times", "year", "years")
 _BOUNDS_ENDINGS = ("_bnds", "_bounds", "_bound")
 _UNDATED_DIMS = ("month", "month_number", "season")
 _FREQUENCIES: dict[Frequency, str] = {
@@ -50,15 +50,16 @@ def find_time_axis(dataset: xr.Dataset, path: Path, cesm_case: bool) -> TimeAxis
     if not time.size:
         raise InputError(f"{path} has no time steps. Check the selection or the download that made it.")
     calendar = calendar_name(attribute(time, "calendar", "calendar_type") or attribute(dataset, "calendar"))
-    if _is_climatology(time):
-        return TimeAxis(dim, [_undated(time.size)])
     if name.lower() in ("year", "years") and " since " not in attribute(time, "units"):
         axis = _from_year_variable(dataset, time, calendar, path)
+    elif _is_climatology(time):
+        return TimeAxis(dim, [_undated(time.size)])
     else:
         clues = Clues(
             path,
             _stated_frequency(dataset, path, dim),
             cesm_case or (calendar == "noleap" and bool(CESM_VARIABLES & set(dataset.variables))),
+            annual_history=attribute(dataset, "time_period_freq") == "year_1",
             original_axis="bounds" in time.attrs,
         )
         stamps = _months(time, attribute(time, "units"), calendar, path).ravel()
@@ -74,7 +75,13 @@ def _time_variable(dataset: xr.Dataset) -> str | None:
     def rank(name: str) -> tuple[bool, int] | None:
         variable = dataset.variables[name]
         if name.lower() in _NAMES and (name.lower() != "t" or variable.dims == (name,)):
-            order = _NAMES.index(name.lower())
+            is_index = (
+                variable.dtype.kind in "iu"
+                and variable.size
+                and not variable.attrs
+                and variable.values.min() < 2
+            )
+            order = len(_NAMES) if is_index else _NAMES.index(name.lower())
         elif re.match(r"\w+ since \d", attribute(variable, "units")) and (
             variable.dims == (name,) or attribute(variable, "standard_name") == "time"
         ):
@@ -102,7 +109,11 @@ def _stated_frequency(dataset: xr.Dataset, path: Path, dim: str | None) -> Frequ
     if "year" in dataset.variables and "month" not in dataset.variables and dataset["year"].dims == (dim,):
         return "annual"
     stated = attribute(dataset, "frequency", "time_period_freq", "time_coverage_resolution")
-    words = [*re.split(r"[._]", path.stem.lower()), stated.lower()]
+    words = (
+        [stated.lower()]
+        if stated.startswith(("day_", "hour_", "month_"))
+        else [*re.split(r"[._]", path.stem.lower()), stated.lower()]
+    )
     matches = (key for word in words for key, pattern in _FREQUENCIES.items() if re.fullmatch(pattern, word))
     return next(matches, None)
 

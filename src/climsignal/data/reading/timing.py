@@ -26,8 +26,8 @@ _MONTH_LETTERS = "JFMAMJJASOND"
 _CALENDARS = {"": "standard", "gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}
 _CALENDARS |= {"no_leap": "noleap", "365": "noleap", "365_days": "noleap", "360": "360_day"}
 _MIDNIGHT_OF_THE_FIRST = {"day": 1, "hour": 0, "minute": 0, "second": 0, "microsecond": 0}
-# A stamp this near to the start of a month, about twenty minutes, is on it.
-_ROUNDING = 5e-4
+# In months. It must stay under a second, because 23:59:59 on 31 January is still January.
+_ROUNDING = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,8 +70,10 @@ class Clues:
 
     path: Path
     frequency: Frequency | None = None
-    """Of a file with a single record."""
+    """As the attributes or the name give it, which for resampled data may be that of the original."""
     written_by_cesm: bool = False
+    annual_history: bool = False
+    """CESM wrote these annual means itself."""
     original_axis: bool = False
     """The time axis still names its bounds, so nobody has replaced its stamps."""
 
@@ -115,7 +117,7 @@ def from_numbers(values: np.ndarray, units: str, calendar: str, path: Path) -> n
             r"(?:common_|calendar_)?(month|year)s? +since +(-?\d+)(?:-(\d+))?(?:-(\d+))?", spelled
         ):
             origin = int(match[2]) * 12 + int(match[3] or 1) - 1 + (int(match[4] or 1) - 1) / 31
-            months = origin + values * (12 if match[1] == "year" else 1)
+            months = origin + (values * (12 if match[1] == "year" else 1)).round(2)
         elif " since " in spelled:
             months = _from_elapsed(values, units, calendar)
         else:
@@ -191,11 +193,9 @@ def intervals(stamps: np.ndarray, bounds: np.ndarray | None, calendar: str, clue
         bounds = np.sort(bounds, axis=1)
         width = float(np.median(np.ptp(bounds, axis=1)))
         off_centre = np.median(np.abs(bounds.mean(axis=1) - stamps))
-        # Some archives of annual means have bounds that run from the stamp to December.
-        lopsided = 1.5 < width < 10.5 and off_centre > width / 3 and bool((bounds % 1 != 0).any())
         if off_centre > 1.1 * max(width, spacing or 0):
             notify(f"{clues.path.name}: the time bounds lie far from their stamps, and are ignored.")
-        elif not lopsided:
+        elif not _spoilt_by_averaging(bounds, width, off_centre, spacing):
             return _from_bounds(bounds, width, spacing, calendar, clues.path)
     if spacing is None:
         spacing = {"submonthly": 1 / DAYS_A_MONTH, "annual": 12}.get(clues.frequency or "", 1)
@@ -205,7 +205,17 @@ def intervals(stamps: np.ndarray, bounds: np.ndarray | None, calendar: str, clue
         return _years(stamps, calendar, clues)
     if steps.min(initial=1) > 1.5 or (len(steps) > 2 and spacing > 1.5):
         raise _neither_months_nor_years(clues.path, spacing)
+    if len(np.unique(np.floor(stamps))) < len(np.unique(stamps.round())):
+        stamps = stamps.round()  # Steps of 30.4 days fall now before the first of a month, now after.
     return Timing.of_steps("monthly", np.floor(stamps) - _stamped_at_end(stamps, calendar, clues), calendar)
+
+
+def _spoilt_by_averaging(bounds: np.ndarray, width: float, off_centre: float, spacing: float | None) -> bool:
+    """Tools that make annual means may average the bounds too, or run them from the stamp to December."""
+    on_month_edges = np.abs(bounds - bounds.round()).max() < 0.1
+    if spacing is None or spacing < 11 or width > 10.5 or on_month_edges:
+        return False
+    return width < 1.5 or off_centre > width / 3
 
 
 def _neither_months_nor_years(path: Path, months: float) -> InputError:
@@ -223,13 +233,17 @@ def _from_bounds(
         start, end = bounds.T
         if spacing is not None and width < 0.9 * spacing:
             start, end = middle - spacing / 2, middle + spacing / 2
-        return Timing("submonthly", start, end, calendar)
+        return Timing("submonthly", np.where(end > start, start, np.nan), end, calendar)
     # Land models open with a record of their first time step, and a run may stop within a month.
-    middle = np.where(np.ptp(bounds, axis=1) < 0.8 * width, np.nan, middle)
+    shares = np.ptp(bounds, axis=1) / width
+    if (partial := (shares < 0.85) & (shares > 0.05)).any():
+        when = step_label(int(middle[partial][0]), annual=False)
+        notify(f"{path.name}: steps that cover only part of their period, as at {when}, are left out.")
+    middle = np.where(shares < 0.85, np.nan, middle)
     if width < 1.5:
         return Timing.of_steps("monthly", np.floor(middle), calendar)
-    if width > 13 or (spacing is not None and spacing < 11):
-        raise _neither_months_nor_years(path, width)
+    if width > 13 or (spacing is not None and spacing < 7):
+        raise _neither_months_nor_years(path, width if width > 13 else spacing or width)
     # Bounds may run from the middle of the first month to the middle of the last.
     first, last = np.floor(bounds[:, 0] + 0.1), np.ceil(bounds[:, 1] - 0.1) - 1
     whole = np.isfinite(middle)
@@ -265,7 +279,7 @@ def _within_months(stamps: np.ndarray, calendar: str, clues: Clues) -> Timing:
 
 def _years(stamps: np.ndarray, calendar: str, clues: Clues) -> Timing:
     years = stamps // 12
-    if (stamps % 12 == 0).all() and clues.written_by_cesm and clues.original_axis:
+    if (stamps % 12 == 0).all() and clues.annual_history and clues.original_axis:
         notify("CESM stamps a year's mean with the next 1 January, so such files are dated a year earlier.")
         years -= 1
     elif (month := int(np.median(stamps % 12)) + 1) not in (1, 6, 7, 12):
@@ -287,7 +301,7 @@ def _stamped_at_end(stamps: np.ndarray, calendar: str, clues: Clues) -> bool:
     if named == (first - 1, last - 1) or (whole_years == 1 and calendar == "noleap"):
         at_end = True
     elif clues.written_by_cesm:
-        at_end = clues.original_axis or whole_years != 0
+        at_end = (clues.original_axis and clues.frequency != "submonthly") or whole_years != 0
     else:
         return False
     if at_end:

@@ -11,7 +11,7 @@ import numpy as np
 from climsignal.data.reading.naming import Choice, quantity_of
 from climsignal.data.reading.pieces import MISSING_CODES, Source
 from climsignal.data.reading.timing import DAYS_A_MONTH, Timing
-from climsignal.data.variables import UNITS, VARIABLES, Quantity
+from climsignal.data.variables import UNITS, VARIABLES, Quantity, canonical_name
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import notify
 from climsignal.sphere.areas import SPHERE_AREA_M2
@@ -71,7 +71,7 @@ class Field:
 
     @cached_property
     def sample(self) -> tuple[np.ndarray, np.ndarray]:
-        """Numbers and stored values of a few records that are spread over the time axis, and not all empty."""
+        """Numbers and stored values of a few records along the time axis, from a run that has any."""
         usable = np.flatnonzero(np.isfinite(self.timing.start))
         count = int(np.clip(_SAMPLED_VALUES // len(self.cells), 2, 24))
         rows = np.unique(usable[np.linspace(0, len(usable) - 1, count).astype(int)])
@@ -126,7 +126,11 @@ def convert(field: Field) -> tuple[list[Source], dict[str, str]]:
     attributes.setdefault("long_name", field.choice.stored)
     if anomaly:
         attributes["anomaly"] = anomaly
-    codes = MISSING_CODES if quantity and field.choice.meaning != "orog" else MISSING_CODES[5:]
+    # A depth, or a flux of some unknown kind, may truly be -99.
+    bounded = quantity and field.choice.meaning != "orog"
+    codes = tuple(code for code in MISSING_CODES if bounded or code < -9000)
+    if canonical_name(field.choice.stored).lower() != field.choice.name.lower():
+        notify(f"By its description, {field.choice.stored} is read as {field.choice.name}.")
     return [
         replace(item, scale=scale, offset=offset, missing_codes=codes) for item in field.sources
     ], attributes
@@ -136,7 +140,8 @@ def _spelled(units: str) -> str:
     plain = re.sub(r"of water( equivalent)?|water equivalent|w\.e\.|°|º", "", units.lower()).replace(
         " per ", "/"
     )
-    return re.sub(r"[\s_^*.·{}]", "", plain).translate(str.maketrans("⁻¹²−", "-12-"))
+    plain = re.sub(r"[\s_^*.·{}]", "", plain).translate(str.maketrans("⁻¹²−", "-12-"))
+    return plain.replace("s-1m-2", "m-2s-1").replace("/(m2s)", "/m2/s").replace("/m2s", "/m2/s")
 
 
 def _lookup(table: Mapping[str, float], spelled: str) -> float | None:
@@ -260,12 +265,23 @@ def _rain_scale(field: Field, units: str) -> float | np.ndarray:
         )
     if amount == 1000:
         hourly = timing.frequency == "submonthly" and np.median(timing.days) < 0.9
+        if hourly and _only_grows(field):
+            raise InputError(
+                f"{field.path}: {name} grows through each day, as ERA5-Land's running totals do. "
+                "Give the monthly means, or the differences between hours."
+            )
         notify(
             f"{name} is in metres, and is read as ERA5 means it: metres {'an hour' if hourly else 'a day'}."
         )
         return amount * (24 if hourly else 1)
     notify(f"{name} is in {units}, and is read as the total over each time step.")
     return amount / timing.days
+
+
+def _only_grows(field: Field) -> bool:
+    hours = min(len(field.timing.start), max(3, 64 * _SAMPLED_VALUES // len(field.cells)), 24 * 31)
+    changes = np.diff(field.sources[0](np.arange(hours)), axis=0)
+    return bool((changes > 0).sum() > 20 + 3 * (changes < 0).sum())
 
 
 def _fraction(field: Field) -> float:
