@@ -8,7 +8,7 @@ _SPARE_CLASSES = 2
 
 
 def class_centres(first_year: int, last_year: int) -> Tensor:
-    """The middle of each decade trained on, and of two spare ones on each side: 1905 to 2115 for 1920–2099."""
+    """The middle of each decade trained on, and of two more on each side: 1905 to 2115 for 1920–2099."""
     decades = torch.arange(
         first_year // CLASS_WIDTH_YEARS - _SPARE_CLASSES, last_year // CLASS_WIDTH_YEARS + _SPARE_CLASSES + 1
     )

@@ -5,13 +5,13 @@ import torch
 from torch import Tensor
 
 
-def leading_span(maps: Tensor, count: int, random: np.random.Generator) -> Tensor:
-    """(feature, count or fewer) columns that span the leading components of (map, feature).
+def leading_patterns(maps: Tensor, count: int, random: np.random.Generator) -> Tensor:
+    """Orthonormal (feature, count or fewer) columns that span the leading components of (map, feature).
 
     This is one round of subspace iteration (Halko et al. 2011). The span is exact when `count` is
     at least the number of maps.
     """
     if count >= len(maps):
-        return maps.T
+        return torch.linalg.qr(maps.T).Q
     mixtures = torch.from_numpy(random.standard_normal((len(maps), count), np.float32)).to(maps.device)
-    return maps.T @ torch.linalg.qr(maps @ (maps.T @ mixtures)).Q
+    return torch.linalg.qr(maps.T @ torch.linalg.qr(maps @ (maps.T @ mixtures)).Q).Q

@@ -52,7 +52,7 @@ def date_maps(trained: Trained, maps: Maps, present: np.ndarray) -> xr.Dataset:
     return xr.Dataset(variables, maps.coords | {"decade": centres.numpy()}, attributes)
 
 
-def detect(trained: Trained, maps: Maps, present: np.ndarray, control: Maps | None) -> xr.Dataset:
+def detect(trained: Trained, maps: Maps, present: np.ndarray, control: Maps | None, seed: int) -> xr.Dataset:
     """For each run, `detection_year`, with the `date_shift` and the `date_shift_threshold` behind it."""
     shifts, thresholds = np.full((2, *present.shape), np.nan, np.float32)
     found = np.full(len(present), np.nan)
@@ -67,7 +67,7 @@ def detect(trained: Trained, maps: Maps, present: np.ndarray, control: Maps | No
         climate = trained.climate.over(years[anchored])
         if held.tobytes() not in known:
             known[held.tobytes()] = detection.null_threshold(
-                noises, torch.from_numpy(climate), years, anchored, trained.settings.seed
+                noises, torch.from_numpy(climate), years, anchored, seed
             )
         values = maps.values[run, held]
         values += climate - values[anchored].mean(0, dtype=float)

@@ -132,4 +132,6 @@ def _inner_split(groups: np.ndarray, pool: np.ndarray, networks: int, calibrate:
         return np.tile(pool, (networks, 1))
     part_of_group = _deal(names, parts, "family")
     part_of_run = np.array([part_of_group.get(group, NEVER_HELD_OUT) for group in groups])
-    return pool & (part_of_run != np.arange(networks)[:, None] % parts)
+    # A small pool can ill spare a part, so once each part has been left out, as many networks learn from all.
+    turns = parts if parts > _LEAST_INNER_PARTS else 2 * parts
+    return pool & (part_of_run != np.arange(networks)[:, None] % turns)

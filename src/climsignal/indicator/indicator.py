@@ -1,14 +1,16 @@
 """Date a map by the forced change that it shows, and explain the date."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pydantic
+import shapely
 import torch
 import xarray as xr
 
+from climsignal.indicator.analysis import analyse_fit, analyse_runs, explained
 from climsignal.indicator.dating import date_maps, detect
 from climsignal.indicator.explaining.attribution import attribute
 from climsignal.indicator.explaining.cases import baseline_map, explain_years
@@ -59,11 +61,41 @@ class Indicator:
         self._lesson: Lesson | None = None
 
     def fit(self, runs: xr.Dataset, observations: xr.Dataset | Sequence[xr.Dataset] = ()) -> Self:
-        """Learn from an ensemble, monthly or annual. Cells that `observations` lastingly lack are left out."""
+        """Learn from an ensemble, monthly or annual. Lasting gaps in `observations` are left out."""
         observed = [observations] if isinstance(observations, xr.Dataset) else observations
         selection = select(runs, self.settings, observed)
         self._trained, self._lesson = learn(selection, self.device, "synthetic" in runs.attrs)
         return self
+
+    def analyse(
+        self,
+        control: xr.Dataset | None = None,
+        regions: Mapping[str, shapely.Geometry] | None = None,
+        explain: Sequence[int] = (),
+    ) -> xr.Dataset:
+        """Every analysis of the runs and observations just fitted, as in the `results.nc` of a fit.
+
+        `explain` names years of the observations, or else of the first run.
+        """
+        if self._lesson is None:
+            raise InputError("analyse needs the training runs, which are not saved. Call fit first.")
+        return analyse_fit(self.trained, self._lesson, self.device, self._read(control), regions, explain)
+
+    def apply(
+        self,
+        runs: xr.Dataset,
+        control: xr.Dataset | None = None,
+        explain: Sequence[int] = (),
+        target: float | None = None,
+        reference: xr.Dataset | None = None,
+        period: Years | None = None,
+        seed: int | None = None,
+    ) -> xr.Dataset:
+        """`predict`, `detect` and `explain` at once, with each run's scores. `seed` redraws the null."""
+        maps = self._aligned(runs, reference, period)
+        parts = [explained(self.trained, maps, explain, target)] if explain else []
+        results = analyse_runs(self.trained, maps, maps.present, self._read(control), seed)
+        return xr.merge([results, *parts], compat="override", join="exact")
 
     def predict(
         self, runs: xr.Dataset, reference: xr.Dataset | None = None, period: Years | None = None
@@ -81,7 +113,7 @@ class Indicator:
     def detect(self, runs: xr.Dataset, control: xr.Dataset | None = None) -> xr.Dataset:
         """`detection_year`: when each run leaves unforced variability for good, or NaN. 5 % are false."""
         maps = self._aligned(runs)
-        return detect(self.trained, maps, maps.present, self._read(control))
+        return detect(self.trained, maps, maps.present, self._read(control), self.trained.settings.seed)
 
     def explain(
         self,

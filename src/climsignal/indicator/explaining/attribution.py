@@ -32,7 +32,7 @@ def attribute(committee: Committee, maps: Tensor, method: Method, baseline: Tens
 
     `lrp` is α=1, β=0 from the winning class, and `lrp_all_classes` from each class by its probability;
     both sum to one. `lrp_epsilon` is the signed share of the winning logit. `integrated_gradients` is in
-    years, and sums to the mean date of the classes less that of `baseline`, (feature,).
+    years, and sums to the date less that of `baseline`, (feature,).
     """
     result = torch.zeros_like(maps)
     for some, total in zip(in_batches(maps), in_batches(result), strict=True):
@@ -103,7 +103,7 @@ def _epsilon_rule(fold: Networks, drive: Tensor) -> Tensor:
 
 
 def _mean_slope(fold: Networks, centres: Tensor, start: Tensor, end: Tensor) -> Tensor:
-    """The gradient of the mean date with respect to the drive, averaged along the line between two."""
+    """The gradient of the date with respect to the drive, averaged along the line between two."""
     total, years = torch.zeros_like(end), centres - centres.mean()
     for step in range(PATH_STEPS):
         active = fold.head.activations(torch.lerp(start, end, (step + 0.5) / PATH_STEPS))

@@ -19,7 +19,7 @@ from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import notify
 
 _LEAST_YEARS_FOR_DEVIATION = 10
-_MAPS = {
+MAP_NAMES = {
     "anomaly": "The map, less the baseline",
     "lrp": "Relevance (LRP α1β0) for the winning class; sums to one",
     "lrp_all_classes": "Relevance (LRP α1β0) summed over the classes; sums to one",
@@ -62,7 +62,7 @@ def explain_years(trained: Trained, maps: Maps, years: Sequence[int], target: fl
     layout, period = trained.layout, span_text(baseline_period(trained))
     variables: dict[str, Any] = {
         name: layout.unstack(np.stack([each[name] for each in found]), ["case"], long_name=text)
-        for name, text in _MAPS.items()
+        for name, text in MAP_NAMES.items()
     }
     variables |= {name: ("case", [f[name] for f in found], {"long_name": t}) for name, t in _NUMBERS.items()}
     variables["probability"] = (("case", "decade"), np.stack([each["probability"] for each in found]))

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from climsignal.indicator.components import leading_span
+from climsignal.indicator.components import leading_patterns
 from climsignal.indicator.folds import Split
 from climsignal.indicator.inputs.climate import inverse_noise
 from climsignal.indicator.networks import Head, Networks
@@ -28,13 +28,13 @@ from climsignal.runtime.progress import track
 UNITS, BATCH, STEPS = 32, 128, 1500
 _RATE, _WARM_UP_STEPS, _WEIGHT_DECAY, _MOMENTA = 0.01, 30, 0.01, (0.9, 0.999)
 # Patterns kept, and the most maps that are used to find them.
-_COMPONENTS, _COMPONENT_MAPS = 96, 1024
+_COMPONENTS, _COMPONENT_MAPS = 64, 1024
 # The length of a typical input, and the noise added to each component as a share of a departure's length.
-_INPUT_LENGTH, _NOISE = 8.0, 0.06
+_INPUT_LENGTH, _NOISE = 8.0, 0.07
 _NOISE_MAPS = 4096
 _NEARBY_YEARS = 25
 # A model that was not trained on strays farther from the training runs' mean than they do.
-_WIDENING = 1.2
+_WIDENING = 1.15
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def train_default(maps: TrainingMaps, split: Split, seed: int, device: torch.dev
     """One `Networks` for each fold. Each network draws only on the runs that `split` gives it."""
     random = np.random.default_rng(seed)
     labels = maps.memberships().to(device)
-    projections = list(_project(maps, split.pools, labels, random))
+    projections = list(_project(maps, split.pools, device, random))
     first, head = _descend([each.inputs for each in projections], split.learns_from, labels, random)
     return [
         projection.networks(weights, head_of_fold(head, split.sizes, fold))
@@ -66,7 +66,7 @@ def train_shuffled(maps: TrainingMaps, networks: int, seed: int, device: torch.d
     random = np.random.default_rng([seed, 1])
     labels = maps.memberships().to(device)
     runs = np.arange(len(maps.values))
-    (projection,) = _project(maps, [runs], labels, random)
+    (projection,) = _project(maps, [runs], device, random)
     inputs = [projection.inputs[runs[:, None], maps.shuffled_years(random)] for _ in range(networks)]
     first, head = _descend(inputs, [np.ones((1, len(runs)), bool)] * networks, labels, random)
     return projection.networks(first, head_of_fold(head, [networks], 0))
@@ -97,31 +97,28 @@ def _descend(
 
 
 def _project(
-    maps: TrainingMaps, pools: list[np.ndarray], labels: Tensor, random: np.random.Generator
+    maps: TrainingMaps, pools: list[np.ndarray], device: torch.device, random: np.random.Generator
 ) -> Iterator[_Projection]:
-    """For each fold, scale cells by their year-to-year noise and area, and keep the leading patterns.
+    """For each pool of runs, scale cells by their year-to-year noise and area, and keep the leading patterns.
 
-    The mean map of each decade is always among the patterns, so no forced change is cut off.
+    The patterns are found without a look at the years. Else they would tell a network something of
+    the runs that it leaves out, and the intervals that those runs calibrate would be too narrow.
     """
-    values = maps.values.to(labels.device)
+    values = maps.values.to(device)
     _, years, features = values.shape
     means = values.mean(1)
     jitter = torch.stack([run.diff(dim=0).square_().mean(0) for run in values])
-    decades = (labels / labels.sum(0).clamp(min=1))[:, 1:-1].T @ values
-    components = min(features, _COMPONENTS + decades.shape[1], years * min(map(len, pools)))
+    components = min(features, _COMPONENTS, years * min(map(len, pools)))
     for pool in pools:
         centre = means[pool].mean(0)
-        gain = maps.area_share.to(values.device).sqrt() * inverse_noise(
-            jitter[pool].mean(0), maps.field_sizes
-        )
+        gain = maps.area_share.to(device).sqrt() * inverse_noise(jitter[pool].mean(0), maps.field_sizes)
         if components == features:
-            patterns = torch.eye(features, device=values.device)
+            patterns = torch.eye(features, device=device)
         else:
             rows = random.permutation((pool[:, None] * years + np.arange(years)).ravel())[:_COMPONENT_MAPS]
-            sample = values.flatten(0, 1)[rows].sub_(centre).mul_(gain)
-            forced = (decades[pool].mean(0) - centre) * gain
-            spanning = torch.cat([forced.T, leading_span(sample, _COMPONENTS, random)], 1)
-            patterns = torch.linalg.qr(spanning[:, :components]).Q
+            patterns = leading_patterns(
+                values.flatten(0, 1)[rows].sub_(centre).mul_(gain), components, random
+            )
         reading = gain[:, None] * patterns
         inputs = values @ reading - centre @ reading
         stretch = _INPUT_LENGTH / inputs[pool].square().sum(-1).mean().sqrt()

@@ -33,12 +33,22 @@ class Nesterov:
         velocity.mul_(self.momentum).sub_(gradient, alpha=self.rate)
         weights.add_(velocity, alpha=self.momentum).sub_(gradient, alpha=self.rate)
 
+    @property
+    def kick(self) -> np.ndarray:
+        """What a unit gradient adds to (w, v)."""
+        return -self.rate * np.array([1 + self.momentum, 1])
+
+    @property
+    def transition(self) -> np.ndarray:
+        """The (2, 2) matrix that takes (w, v) one step on, under the penalty alone."""
+        return np.array([[1, self.momentum**2], [0, self.momentum]]) + np.outer(
+            self.kick, [2 * self.ridge, 0]
+        )
+
     def responses(self, steps: int) -> tuple[np.ndarray, np.ndarray]:
-        """What (w, v) becomes after 0 to `steps` steps: from itself, (lag, 2, 2), and from a gradient, (lag, 2)."""
-        kick = -self.rate * np.array([1 + self.momentum, 1])
-        step = np.array([[1, self.momentum**2], [0, self.momentum]]) + np.outer(kick, [2 * self.ridge, 0])
-        powers = np.stack([np.linalg.matrix_power(step, lag) for lag in range(steps + 1)])
-        return powers, powers @ kick
+        """(w, v) after 0 to `steps` steps: from itself, (lag, 2, 2), and from a gradient, (lag, 2)."""
+        powers = np.stack([np.linalg.matrix_power(self.transition, lag) for lag in range(steps + 1)])
+        return powers, powers @ self.kick
 
 
 class _WeightsByFeature:

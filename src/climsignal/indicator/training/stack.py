@@ -31,7 +31,7 @@ class TrainingMaps:
 
 
 class Parameters:
-    """Tensors that are views of one flat buffer, as are their gradients, so that an update is a few passes."""
+    """Views of one flat buffer, and their gradients likewise, so that an update is a few passes."""
 
     def __init__(self, initial: Sequence[np.ndarray], device: torch.device) -> None:
         self.flat = torch.from_numpy(np.concatenate([a.ravel() for a in initial], dtype=np.float32)).to(

@@ -1,0 +1,1 @@
+"""The reports of `climsignal indicator fit` and `apply`."""

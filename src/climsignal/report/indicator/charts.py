@@ -1,0 +1,189 @@
+"""Dates, scores and relevance against time."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.figure import Figure
+
+from climsignal.report.style import COLOURS, GREY, new_figure
+
+THIN_SAMPLE = 10
+_MARKERS = "osD^v"
+_PAPER_PLACES = ("EAS", "ARS", "Eastern China", "North Arabian Sea")
+_PLACES_SHOWN = 4
+
+
+def observed_part(results: xr.Dataset) -> xr.Dataset | None:
+    """The observations of a fit, under the names that runs have."""
+    if "observation" not in results.dims:
+        return None
+    part = results[[name for name in results.data_vars if str(name).startswith("observed_")]]
+    names = {n: str(n).removeprefix("observed_") for n in part.variables if str(n).startswith("observed_")}
+    return part.rename(names | {"observation": "simulation"})
+
+
+def _date_axes(ax: Any, results: xr.Dataset, years: np.ndarray) -> None:
+    ax.plot(years[[0, -1]], years[[0, -1]], color="black", linewidth=0.9, zorder=2.5)
+    ax.set(xlabel="True year", ylabel=f"Date (year of {results.attrs['training_scenario']})")
+
+
+def _dots(ax: Any, dates: xr.DataArray, colour: str, label: str, alpha: float = 0.45) -> None:
+    if dates.size:
+        years = np.broadcast_to(dates["year"], dates.shape).ravel()
+        ax.plot(years, dates.values.ravel(), ".", color=colour, markersize=3, alpha=alpha, mew=0, label=label)
+
+
+def _legend(ax: Any, **placing: Any) -> None:
+    legend = ax.legend(frameon=False, fontsize=8.5, **placing)
+    for handle in legend.legend_handles:
+        if getattr(handle, "get_marker", str)() == ".":
+            handle.set(alpha=1, markersize=9)
+
+
+def dating_figure(results: xr.Dataset, eras: Sequence[dict[str, Any]]) -> Figure:
+    """Figure 4, beside each era's held-out error and that of the simpler methods."""
+    held = results["held_out"].values
+    figure, axes = new_figure(1, 2 if held.any() else 1, height=4.2)
+    ax = axes[0]
+    _dots(ax, results["training_year"], "#BDBDBD", "Runs in training", alpha=0.6)
+    _dots(ax, results["predicted_year"][held], COLOURS[0], "Held-out runs")
+    if (observed := observed_part(results)) is not None:
+        for marker, colour, dates in zip(_MARKERS, COLOURS[1:], observed["predicted_year"], strict=False):
+            style = {"mfc": "white", "mec": colour, "markersize": 4, "mew": 1.1, "zorder": 3}
+            ax.plot(dates["year"], dates, marker, label=dates["simulation"].item(), **style)
+    _date_axes(ax, results, results["year"].values)
+    ax.set_title("The date of each map", fontsize=11)
+    _legend(ax, loc="upper left")
+    if held.any():
+        _era_errors(axes[1], eras)
+    return figure
+
+
+def _era_errors(ax: Any, eras: Sequence[dict[str, Any]]) -> None:
+    methods = {"test": "Networks", "global_mean": "Global mean alone", "ridge": "Ridge regression"}
+    places = np.arange(len(eras))
+    for step, ((key, label), colour) in enumerate(zip(methods.items(), (0, 4, 2), strict=True)):
+        errors = [era[f"{key}_mae_years"] for era in eras]
+        bars = ax.bar(places + 0.27 * (step - 1), errors, 0.25, color=COLOURS[colour], label=label)
+        ax.bar_label(bars, fmt="%.1f", fontsize=8, padding=1)
+    ax.set_xticks(places, [f"{era['first']}–{era['last']}" for era in eras], fontsize=9)
+    ax.set(xlabel="True year", ylabel="Mean absolute error (years)")
+    ax.margins(y=0.25)
+    ax.grid(False, axis="x")
+    ax.set_title("Error on held-out runs", fontsize=11)
+    _legend(ax, loc="upper right")
+
+
+def records_figure(runs: xr.Dataset) -> Figure:
+    """For each run, its dates with their intervals, and its shift against unforced variability."""
+    figure, axes = new_figure(runs.sizes["simulation"], 2, height=2.9)
+    for row, name in enumerate(runs["simulation"].values):
+        run, (left, right) = runs.isel(simulation=row), axes[2 * row : 2 * row + 2]
+        run = run.isel(time=run["predicted_year"].notnull().values)
+        years, strange = run["year"].values, run["out_of_range"].values
+        left.set_title(name, fontsize=10)
+        if not len(years):
+            continue
+        if run["earliest_year"].notnull().any():
+            band = run["earliest_year"], run["latest_year"]
+            left.fill_between(years, *band, color=COLOURS[5], alpha=0.35, linewidth=0, label="90 % interval")
+        left.plot(years, run["predicted_year"], ".", color=COLOURS[0], markersize=5, label="Date")
+        if strange.any():
+            dates = run["predicted_year"][strange]
+            left.plot(years[strange], dates, "x", color=COLOURS[1], label="Unlike any in training")
+        _date_axes(left, runs, years)
+        _legend(left, loc="upper left")
+        _detection(right, run)
+    return figure
+
+
+def _detection(ax: Any, run: xr.Dataset) -> None:
+    if run["date_shift"].isnull().all():
+        ax.set_axis_off()
+        return
+    year = run["detection_year"].item()
+    ax.plot(run["year"], run["date_shift"], color=COLOURS[0], label="Mean of the last ten years")
+    ax.plot(run["year"], run["date_shift_threshold"], "--", color=GREY, label="Unforced, 95th percentile")
+    if np.isfinite(year):
+        ax.axvline(year, color=COLOURS[1], linewidth=1)
+    ax.set_title(f"Detected from {year:.0f}" if np.isfinite(year) else "Not detected", fontsize=10)
+    ax.set(xlabel="True year", ylabel="Shift of the date (years)")
+    _legend(ax, loc="upper left")
+
+
+def all_runs_figure(results: xr.Dataset) -> Figure:
+    figure, (ax,) = new_figure(height=4.5)
+    scenarios = results["scenario"].values
+    for number, scenario in enumerate(dict.fromkeys(scenarios)):
+        dates = results["predicted_year"][scenarios == scenario]
+        _dots(ax, dates, COLOURS[number % len(COLOURS)], scenario or "Runs", alpha=0.7)
+    if results["out_of_range"].any():
+        _dots(ax, results["predicted_year"].where(results["out_of_range"]), "black", "Unlike any in training")
+    _date_axes(ax, results, results["year"].values)
+    _legend(ax, loc="upper left")
+    return figure
+
+
+def networks_figure(observed: xr.Dataset) -> Figure:
+    """Figure 5: each network's scores on the observations, against shuffled years."""
+    figure, axes = new_figure(observed.sizes["simulation"], 2, height=2.4)
+    for row, name in enumerate(observed["simulation"].values):
+        record = observed.isel(simulation=row).fillna(0)
+        for ax, score in zip(axes[2 * row :], ("correlation", "slope"), strict=False):
+            ax.hist(record[f"shuffled_{score}"], 30, density=True, color="#BDBDBD", label="Shuffled years")
+            style = {"transform": ax.get_xaxis_transform(), "color": COLOURS[1], "linewidth": 0.8}
+            ax.vlines(record[f"network_{score}"], 0, 0.6, label="Networks", **style)
+            ax.set(xlabel=f"{score.capitalize()} of date against true year", ylabel="Density")
+            ax.set_title(name, fontsize=10)
+        _legend(axes[2 * row], loc="upper right")
+    return figure
+
+
+def regression_figure(results: xr.Dataset) -> Figure:
+    """Figure 3, left."""
+    figure, axes = new_figure(1, 2, sharey=True)
+    held = results["fold"].values == 0
+    for ax, dates in zip(axes, results["regression_year"], strict=True):
+        _dots(ax, dates[~held], "#BDBDBD", "Runs in training", alpha=0.6)
+        _dots(ax, dates[held], COLOURS[0], "Held-out runs")
+        _date_axes(ax, results, results["year"].values)
+        ax.set_title(f"Linear regression, λ = {dates['penalty'].item():g}", fontsize=10)
+    _legend(axes[0], loc="upper left")
+    return figure
+
+
+def places_figure(results: xr.Dataset) -> Figure:
+    """Figure 7: the paper's two regions, and those whose rank changes most."""
+    figure, axes = new_figure(results.sizes["field"], height=3)
+    thin = results["accurate_count"].values < THIN_SAMPLE
+    for ax, field in zip(axes, results["field"].values, strict=True):
+        ranks = results["relevance_percentile"].sel(field=field).to_pandas()
+        changing = ranks.std(axis=1).dropna().sort_values(ascending=False).index
+        names = [*(name for name in _PAPER_PLACES if name in changing), *changing]
+        for name, colour in zip(list(dict.fromkeys(names))[:_PLACES_SHOWN], COLOURS, strict=False):
+            years, values = results["year"].values, ranks.loc[name].values
+            ax.plot(years, values, color=colour, label=name, linewidth=1.3)
+            ax.plot(years[thin], values[thin], "o", color=colour, mfc="white", markersize=3, mew=0.7)
+        ax.set(xlabel="Year", ylabel=f"Relevance percentile, {field}", ylim=(0, 100))
+        if names:
+            _legend(ax, loc="center left", bbox_to_anchor=(1, 0.5))
+    return figure
+
+
+def classes_figure(results: xr.Dataset) -> Figure:
+    """Figures 2 and 10a: the class probabilities of each explained map."""
+    figure, (ax,) = new_figure(height=2.8)
+    for number in range(results.sizes["case"]):
+        case, colour = results.isel(case=number), COLOURS[number % len(COLOURS)]
+        label = f"{case_name(case)}, dated {case['case_predicted_year'].item():.0f}"
+        ax.plot(case["decade"], case["case_probability"], "o-", color=colour, markersize=4, label=label)
+        ax.axvline(case["case_year"].item(), color=colour, linestyle=":", linewidth=1)
+    ax.set(xlabel="Middle of the decade (year)", ylabel="Probability")
+    _legend(ax, loc="center left", bbox_to_anchor=(1, 0.5))
+    return figure
+
+
+def case_name(case: xr.Dataset) -> str:
+    return f"{case['case_simulation'].item()} in {case['case_year'].item()}"
