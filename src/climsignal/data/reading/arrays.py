@@ -13,7 +13,7 @@ from climsignal.data.reading import naming
 from climsignal.data.reading.identity import Run, cesm_case, identify, name_words, plain_scenario
 from climsignal.data.reading.pieces import Contents, Piece, Source
 from climsignal.data.reading.space import Space, find_spaces, nowhere
-from climsignal.data.reading.stores import StoredRecords, attribute, open_store, texts
+from climsignal.data.reading.stores import StoredRecords, attribute, is_cf_axis, open_store, texts
 from climsignal.data.reading.time_axis import TimeAxis, find_time_axis
 from climsignal.data.reading.timing import Timing, calendar_name
 from climsignal.data.reading.units import Field, convert
@@ -109,7 +109,8 @@ class _File:
         places = {
             str(name)
             for name, variable in self.dataset.variables.items()
-            if attribute(variable, "units").lower().startswith(("degrees_n", "degrees_e", "radian"))
+            if any(is_cf_axis(variable, axis) for axis in ("latitude", "longitude", "time"))
+            or attribute(variable, "units").startswith("radian")
         }
         listed = {*itertools.chain(*named), *attribute(self.dataset, "coordinates").split()} - set(
             naming.STATIC

@@ -118,7 +118,7 @@ def _ensemble(
     calendars = {
         run: next(iter(variables.values())).pieces[-1].timing.calendar for run, variables in runs.items()
     }
-    coordinates = {
+    coordinates: dict[Any, Any] = {
         **_run_axis({run: labels[run] for run in runs}, calendars),
         **(annual_axis if annual else monthly_axis)(np.arange(first, stop)),
         **cells.grid.copy(deep=True).variables,

@@ -48,7 +48,7 @@ def _told_apart(pieces: Sequence[Piece]) -> list[Piece]:
     for piece in pieces:
         if not all(piece.run):
             vague[piece.run].append(piece)
-    renamed = {}
+    renamed: dict[Piece, Run] = {}
     for run, group in vague.items():
         names, folders = (
             [piece.name_hint for piece in group],

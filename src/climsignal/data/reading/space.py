@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from climsignal.data.reading.reference_regions import AR6_REGIONS
-from climsignal.data.reading.stores import attribute, numbers, texts
+from climsignal.data.reading.stores import attribute, is_cf_axis, numbers, texts
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import notify
 from climsignal.sphere import areas
@@ -32,10 +32,7 @@ LONGITUDE_NAMES = (
     "geolon",
 )
 
-_AXES = {
-    "latitude": (LATITUDE_NAMES, r"degrees?[_ ]?n(orth)?"),
-    "longitude": (LONGITUDE_NAMES, r"degrees?[_ ]?e(ast)?"),
-}
+_AXES = {"latitude": LATITUDE_NAMES, "longitude": LONGITUDE_NAMES}
 _AREA_NAMES = ("area", "cell_area", "areacella", "areacello", "tarea", "areacell")
 _AREA_UNITS = {"m2": 1.0, "km2": 1e6, "cm2": 1e-4, "centimeter2": 1e-4}
 _REGION_DIMS = ("region", "regions")
@@ -76,12 +73,11 @@ def find_spaces(dataset: xr.Dataset, time_dim: str | None, path: Path) -> list[S
 
 def _axis_variables(dataset: xr.Dataset, axis: str, time_dim: str | None) -> dict[str, xr.Variable]:
     """Latitudes or longitudes, the likeliest first."""
-    names, units = _AXES[axis]
+    names = _AXES[axis]
     found = {}
     for name, variable in dataset.variables.items():
         key = str(name).lower()
-        described = attribute(variable, "standard_name") == axis
-        if (key in names or described or re.fullmatch(units, attribute(variable, "units").lower())) and not (
+        if (key in names or is_cf_axis(variable, axis)) and not (
             re.search(r"bnd|bound|vert|edge", key) or variable.dtype.kind not in "iuf"
         ):
             place = variable.isel({time_dim: 0}) if time_dim in variable.dims else variable
@@ -119,7 +115,7 @@ def _space(
     centres = [_degrees(axis, axis) for axis in (lat, lon)]
     edges = [_edges(dataset, name, axis) for name, axis in zip(names, (lat, lon), strict=True)]
     if lat.dims != lon.dims or not dims:
-        cells, kept = rectilinear(*(axis.ravel() for axis in centres), path, *edges)
+        cells, kept = rectilinear(centres[0].ravel(), centres[1].ravel(), path, edges[0], edges[1])
         return Space(cells, dims, kept)
     area = _stored_area(dataset, dims)
     if area is None and edges[0] is not None and edges[1] is not None and edges[0].shape[-1] > 2:

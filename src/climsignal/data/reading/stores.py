@@ -11,6 +11,7 @@ from typing import Any
 import netCDF4
 import numpy as np
 import xarray as xr
+from cf_xarray.criteria import coordinate_criteria
 from scipy.io import netcdf_file
 
 from climsignal.runtime.errors import InputError
@@ -117,6 +118,14 @@ def texts(variable: xr.Variable) -> list[str]:
 def attribute(holder: xr.Dataset | xr.Variable, *names: str) -> str:
     """The first of these attributes that is set, as text, or else the empty text."""
     return next(filter(None, (str(holder.attrs.get(name, "")).strip() for name in names)), "")
+
+
+def is_cf_axis(variable: xr.Variable, axis: str) -> bool:
+    """Whether the attributes mark `latitude`, `longitude` or `time`, by CF or by an older convention."""
+    return any(
+        attribute(variable, key).lower() in map(str.lower, values)
+        for key, values in coordinate_criteria[axis].items()
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from climsignal.data.reading.identity import CESM_VARIABLES
-from climsignal.data.reading.stores import attribute, numbers, texts
+from climsignal.data.reading.stores import attribute, is_cf_axis, numbers, texts
 from climsignal.data.reading.timing import (
     Clues,
     Frequency,
@@ -82,8 +82,8 @@ def _time_variable(dataset: xr.Dataset) -> str | None:
                 and variable.values.min() < 2
             )
             order = len(_NAMES) if is_index else _NAMES.index(name.lower())
-        elif re.match(r"\w+ since \d", attribute(variable, "units")) and (
-            variable.dims == (name,) or attribute(variable, "standard_name") == "time"
+        elif is_cf_axis(variable, "time") or (
+            variable.dims == (name,) and " since " in attribute(variable, "units")
         ):
             order = _NAMES.index("year") - 1
         else:
