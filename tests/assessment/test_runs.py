@@ -96,7 +96,7 @@ def test_better_off_means_nearer_to_the_base_on_either_side(study, planted):
     given = {"a": changed(1, 1, 0), "b": changed(-2, -0.5, 1)}
     given["s"] = given["a"][["lat_bnds", "lon_bnds"]].assign(sftlf=1 + 0 * given["a"]["area"])
     results = assess(study({"files": "a"}, {"files": "b"}, static="s"), given).sel(
-        pathway="p1", field="annual tas"
+        pathway="p1", field="annual temperature"
     )
     np.testing.assert_allclose(results["harm"].mean("lon"), [-0.5, -0.5, -0.5, 0, 1, 1], atol=0.01)
     assert (results["better_off"].item(), results["worse_off"].item()) == pytest.approx(
@@ -130,9 +130,9 @@ def test_a_stop_in_real_runs_gives_its_warming_rate(study, planted):
             {"variable": "tass"},
             r'\[\[goal\]\] 1 \("g0"\), variable: "p0" has no variable tass. Did you mean tas\?',
         ),
-        ({}, {"region": {"south": 70}}, r'\("g0"\), region: "p0" has no value of tas over 70 to 90°N'),
+        ({}, {"region": {"south": 70}}, r'\("g0"\), region: "p0" has no value of tas over 70°N to 90°N'),
         ({}, {"region": "Sahel"}, 'add regions = "FILE.geojson"'),
-        ({}, {"period": [2050, 2069]}, r'No run of "p0" has annual tas for all of 2050–2069'),
+        ({}, {"period": [2050, 2069]}, r'No run of "p0" has annual temperature for all of 2050–2069'),
         ({}, {"threshold": "absolute", "fails_above": 30}, "tas is in K.*Add 273.15"),
         ({"scenario": "other"}, {}, r"\[\[pathway\]\] 1 .*no scenario other. Choose from: planted"),
         ({"start": 2020}, {}, "starts in 2020, within a base period"),

@@ -10,7 +10,7 @@ import xarray as xr
 from climsignal.assessment.inputs import Inputs
 from climsignal.assessment.pathways.courses import Course
 from climsignal.assessment.pathways.emulated import EmulatedSource
-from climsignal.assessment.pathways.worlds import FORCED
+from climsignal.assessment.pathways.worlds import Draw
 from climsignal.assessment.study.goal import ANNUAL, Feature
 from climsignal.assessment.study.study import Study
 from climsignal.assessment.study.values import covers, format_span
@@ -103,7 +103,7 @@ class Dater:
 def _base_climate(study: Study, reference: Course, features: list[Feature]) -> Maps:
     source = reference.baseline or reference.source
     if isinstance(source, EmulatedSource):
-        source = replace(source, draw=FORCED, size=1)
+        source = replace(source, draw=Draw.FORCED, size=1)
     totals, counts = np.zeros((2, len(features), len(source.cells)))
     for member in range(source.size):
         years = list(source.years([member], features, (study.years[0], study.base[1])))

@@ -17,7 +17,7 @@ from climsignal.runtime.executor import map_tasks
 from climsignal.runtime.notices import notify
 from climsignal.runtime.progress import track
 
-REPLICATE_COUNT = 24
+REPLICATE_COUNT = 20
 SECONDS_BETWEEN_SAVES = 5.0
 
 
@@ -96,7 +96,6 @@ def draw_all(plan: Plan, scheduler: str | None, progress: Progress | None) -> Ta
 
 
 def _batches_left(plan: Plan, tallies: Tallies) -> Iterator[Batch]:
-    # Replicates come first: they are quick, and meet any sampled setting that the emulator refuses.
     for kind in ("replicates", "members"):
         for position, course in enumerate(plan.courses):
             fitted = isinstance(course.world, EmulatorWorld)

@@ -10,7 +10,7 @@ from climsignal.assessment.goals import Verdicts, judge
 from climsignal.assessment.pathways.courses import Course, last_base_year
 from climsignal.assessment.pathways.emulated import EmulatedSource
 from climsignal.assessment.pathways.source import Source
-from climsignal.assessment.pathways.worlds import FORCED, REPLICATES, Draw
+from climsignal.assessment.pathways.worlds import Draw, EmulatorWorld
 from climsignal.assessment.plan import Plan
 from climsignal.assessment.study.goal import Feature
 from climsignal.assessment.study.study import Study
@@ -78,8 +78,8 @@ def tally_members(plan: Plan, position: int, members: Sequence[int]) -> Tally:
 def tally_replicates(plan: Plan, position: int, replicates: Sequence[int]) -> Tally:
     """How each bootstrap replicate of the forced response departs from the fitted one, controller and all."""
     fitted, redone = (
-        _reduce(plan, position, _drawn_as(plan.courses[position], draw), replicates, [])
-        for draw in (FORCED, REPLICATES)
+        _reduce(plan, position, _without_weather(plan.courses[position], draw, plan.tracks), numbers, [])
+        for draw, numbers in ((Draw.FORCED, [0]), (Draw.REPLICATES, replicates))
     )
     names = ("series", "base_series", "change")
     return Tally(len(replicates), {name: getattr(redone, name) - getattr(fitted, name) for name in names})
@@ -98,12 +98,13 @@ def judge_all(study: Study, series: np.ndarray, base_series: np.ndarray) -> Verd
     return Verdicts(*np.stack(verdicts, axis=-1))
 
 
-def _drawn_as(course: Course, draw: Draw) -> Course:
-    source, baseline = (
-        replace(one, draw=draw) if isinstance(one, EmulatedSource) else None
-        for one in (course.source, course.baseline)
-    )
-    return replace(course, source=source or course.source, baseline=baseline)
+def _without_weather(course: Course, draw: Draw, features: Sequence[Feature]) -> Course:
+    def calm(source: Source) -> Source:
+        if isinstance(source, EmulatedSource) and isinstance(source.world, EmulatorWorld):
+            return replace(source, world=source.world.for_replicates(features), draw=draw)
+        return source
+
+    return replace(course, source=calm(course.source), baseline=course.baseline and calm(course.baseline))
 
 
 def _reduce(

@@ -93,7 +93,8 @@ def _goal_series(study: Study, goal: Goal, tally: Tally) -> tuple[np.ndarray, li
 def _label(plan: Plan, goal: Goal) -> str:
     units = "%" if goal.threshold == "percent_change" else plan.units(goal.feature)
     change = "" if goal.threshold == "absolute" else " change"
-    return f"{goal.feature}{change}" + (f" ({units})" if units not in ("", "1") else "")
+    name = str(goal.feature)
+    return f"{name[0].upper()}{name[1:]}{change}" + (f" ({units})" if units not in ("", "1") else "")
 
 
 def _control(

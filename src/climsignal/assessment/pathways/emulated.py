@@ -8,8 +8,8 @@ import numpy as np
 
 from climsignal.assessment.pathways.injection import Feedback, FixedSchedule, Injection, Outlook
 from climsignal.assessment.pathways.source import TEMPERATURE, Year
-from climsignal.assessment.pathways.timing import draw_settings
-from climsignal.assessment.pathways.worlds import FORCED, MEMBERS, Draw, World
+from climsignal.assessment.pathways.timing import draw_settings, middle_settings
+from climsignal.assessment.pathways.worlds import Draw, World
 from climsignal.assessment.study.goal import Feature
 from climsignal.assessment.study.intervention import Controller, Schedule, legendre
 from climsignal.assessment.study.values import span_length
@@ -21,6 +21,7 @@ _DAYS = np.array([31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31], np.float32)
 _CELLS_IN_A_BATCH, _MOST_IN_A_BATCH = 110_000, 125
 # Lasting steps from which a controller learns the response: even aerosol, then that with each tilt.
 _PROBES = np.array([[0.2, 0, 0], [0.2, 0.1, 0], [0.2, 0, 0.1]])
+_PROBED_YEARS = 25
 
 
 def metric_weights(cells: Cells) -> np.ndarray:
@@ -37,7 +38,7 @@ class EmulatedSource:
     base: tuple[int, int]
     intervention: Schedule | Controller | None = None
     outlook: Outlook | None = None
-    draw: Draw = MEMBERS
+    draw: Draw = Draw.MEMBERS
 
     @property
     def cells(self) -> Cells:
@@ -59,17 +60,18 @@ class EmulatedSource:
         return self.world.valid(variable)
 
     def under(self, intervention: Schedule | Controller, span: tuple[int, int]) -> "EmulatedSource":
-        """With this intervention, tried once without weather so that an emulator refuses it now if ever."""
-        outlook = self._outlook(intervention, span) if isinstance(intervention, Controller) else None
-        source = replace(self, intervention=intervention, outlook=outlook)
-        for _ in replace(source, draw=FORCED).years([0], [], span):
+        """With this intervention, tried without weather so that an emulator refuses it now if ever."""
+        if isinstance(intervention, Controller):
+            return replace(self, intervention=intervention, outlook=self._outlook(intervention, span))
+        source = replace(self, intervention=intervention)
+        for _ in replace(source, draw=Draw.FORCED).years([0], [], span):
             pass
         return source
 
     def years(
         self, members: Sequence[int], features: Sequence[Feature], span: tuple[int, int]
     ) -> Iterator[Year]:
-        injection = self._injection(members, span[0])
+        injection = self._injection(members)
         features = list(dict.fromkeys([*features, *([TEMPERATURE] if self.outlook else [])]))
         step = self.world.start(members, sorted({feature.variable for feature in features}), self.draw)
         means, weights = [_SeasonMean(feature) for feature in features], metric_weights(self.cells)
@@ -84,17 +86,16 @@ class EmulatedSource:
                 injection.policy.observe(year, aerosol, maps[TEMPERATURE] @ weights)
             yield Year(maps, aerosol, extrapolated)
 
-    def _injection(self, members: Sequence[int], first_year: int) -> Injection | None:
+    def _injection(self, members: Sequence[int]) -> Injection | None:
         if self.intervention is None:
             return None
-        settings = draw_settings(self.intervention, members, self.seed)
-        if isinstance(self.intervention, Schedule) or self.outlook is None:
-            return Injection(FixedSchedule(settings), settings)
-        # The target is the base climate without its weather, as an ensemble mean would give it.
-        calm = replace(self.draw, weather=False)
-        early = self._metrics(members, calm, np.zeros((self.base[1] - first_year + 1, 3)))
-        base = early[self.base[0] - first_year :].mean(axis=0)
-        return Injection(Feedback(self.intervention, settings, self.outlook, base), settings)
+        if self.draw is Draw.MEMBERS:
+            settings = draw_settings(self.intervention, members, self.seed)
+        else:
+            settings = middle_settings(self.intervention, len(members))
+        if isinstance(self.intervention, Controller) and self.outlook:
+            return Injection(Feedback(self.intervention, settings, self.outlook), settings)
+        return Injection(FixedSchedule(settings), settings)
 
     def _outlook(self, controller: Controller, span: tuple[int, int]) -> Outlook:
         if (
@@ -102,30 +103,28 @@ class EmulatedSource:
             or np.nansum(self.cells.area * self.valid("tas")) < 0.99 * SPHERE_AREA_M2
         ):
             raise InputError("A controller needs tas over the whole globe. Fit the emulator on that as well.")
-        years, waited = span_length(span), controller.start.low - span[0]
-        unchecked = self._metrics([0], FORCED, np.zeros((years, 3)))[:, 0]
-        responses = np.zeros((years, 3, 3))
+        years = span_length(span)
+        probed = min(years, _PROBED_YEARS)
+        unchecked, responses = self._metrics(np.zeros((years, 3))), np.zeros((probed, 3, 3))
         for column in controller.held:
-            probe = _PROBES[column] * (np.arange(years) >= waited)[:, None]
-            change = self._metrics([0], FORCED, probe)[:, 0] - unchecked
+            change = self._metrics(np.tile(_PROBES[column], (probed, 1))) - unchecked[:probed]
             if column:
                 change -= _PROBES[0, 0] * responses[:, :, 0]
             responses[:, :, column] = change / _PROBES[column, column]
-        responses = responses[waited:]
         if (responses[:3, controller.held, controller.held].mean(axis=0) >= 0).any():
             raise InputError(
                 "In this emulator aerosol does not cool where it is put, so it cannot be steered. "
                 "Fit it on runs with more varied aerosol, or hold fewer metrics."
             )
-        return Outlook(span[0], unchecked, np.pad(responses, [(0, waited), (0, 0), (0, 0)], mode="edge"))
-
-    def _metrics(self, members: Sequence[int], draw: Draw, aerosol: np.ndarray) -> np.ndarray:
-        """(year, member or 1, 3) under (year, 3) aerosol."""
-        step, mean = self.world.start(members, ["tas"], draw), _SeasonMean(TEMPERATURE)
-        weights = metric_weights(self.cells)
-        return np.stack(
-            [mean.of(step(np.tile(now, (len(members), 1)))[0]["tas"]) @ weights for now in aerosol]
+        base = unchecked[self.base[0] - span[0] : self.base[1] + 1 - span[0]].mean(axis=0)
+        return Outlook(
+            span[0], unchecked, base, np.pad(responses, [(0, years - probed), (0, 0), (0, 0)], "edge")
         )
+
+    def _metrics(self, aerosol: np.ndarray) -> np.ndarray:
+        """The forced (year, metric) under (year, column) aerosol."""
+        step, mean = self.world.start([0], ["tas"], Draw.FORCED), _SeasonMean(TEMPERATURE)
+        return np.vstack([mean.of(step(now[None])[0]["tas"]) for now in aerosol]) @ metric_weights(self.cells)
 
 
 class _SeasonMean:

@@ -54,11 +54,13 @@ class FixedSchedule:
 
 @dataclass(frozen=True)
 class Outlook:
-    """What a controller expects, from the noise-free response. Both arrays span the study's years."""
+    """What a controller expects, from the noise-free response."""
 
     first_year: int
     unchecked: np.ndarray
     """(year, metric) with no injection."""
+    base: np.ndarray
+    """(metric,) in the base years, without their weather, as the mean of a large ensemble gives it."""
     step_response: np.ndarray
     """(years since, metric, column): the change under a lasting unit of each aerosol column."""
 
@@ -71,13 +73,10 @@ class Feedback:
     injected, a pause or a limit winds nothing up.
     """
 
-    def __init__(
-        self, controller: Controller, settings: Settings, outlook: Outlook, base: np.ndarray
-    ) -> None:
-        """`base` holds the metrics to keep, (metric,) or (member, metric)."""
+    def __init__(self, controller: Controller, settings: Settings, outlook: Outlook) -> None:
         self._controller, self._settings, self._outlook = controller, settings, outlook
         members = len(settings["start"])
-        self._target = base + settings["warming"][:, None] * np.array([1, 0, 0])
+        self._target = outlook.base + settings["warming"][:, None] * np.array([1, 0, 0])
         self._pulse_response = np.diff(outlook.step_response, axis=0, prepend=0)
         self._expected = np.tile(outlook.unchecked, (members, 1, 1))
         self._surprise = np.zeros((members, 3))

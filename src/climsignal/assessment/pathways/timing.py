@@ -19,10 +19,18 @@ def draw_settings(intervention: Intervention, members: Sequence[int], seed: int)
     }
 
 
+def middle_settings(intervention: Intervention, count: int) -> Settings:
+    """Every setting at the middle of its range, `count` times."""
+    return {name: np.full(count, _within(setting, 0.5)) for name, setting in intervention.settings.items()}
+
+
 def _draw(setting: Uncertain, key: list[int]) -> float:
     if setting.low == setting.high:
         return float(setting.low)
-    share = np.random.default_rng(key).random()
+    return _within(setting, np.random.default_rng(key).random())
+
+
+def _within(setting: Uncertain, share: float) -> float:
     if isinstance(setting.low, int):
         return float(setting.low + int(share * (setting.high - setting.low + 1)))
     return setting.low + share * (setting.high - setting.low)

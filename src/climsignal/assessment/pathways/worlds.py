@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass
+from enum import Enum
 from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
+from climsignal.assessment.study.goal import Feature
 from climsignal.data.forcing import AEROSOL_COLUMNS, monthly_forcing
 from climsignal.data.variables import VARIABLES
 from climsignal.emulator.emulator import Emulator
@@ -20,15 +21,12 @@ Step = Callable[[np.ndarray], tuple[dict[str, np.ndarray], np.ndarray]]
 """(member, 3) aerosol to add this year -> each variable's (member, 12, cell), and (member,) extrapolated."""
 
 
-@dataclass(frozen=True)
-class Draw:
-    """Members with their weather, or the forced response alone: as fitted, or member i as replicate i."""
+class Draw(Enum):
+    """What a batch's numbers stand for. All but members are free of weather, with member 0's forcing."""
 
-    weather: bool = True
-    replicates: bool = False
-
-
-MEMBERS, FORCED, REPLICATES = Draw(), Draw(weather=False), Draw(weather=False, replicates=True)
+    MEMBERS = "members"
+    FORCED = "the forced response as fitted"
+    REPLICATES = "bootstrap replicates of the forced response"
 
 
 class World(Protocol):
@@ -58,15 +56,27 @@ class EmulatorWorld:
         self._schedule = emulator.schedule(forcing, scenario, years[0])
         emulator.check_inputs(self._schedule, years)
 
+    def for_replicates(self, features: Sequence[Feature]) -> "EmulatorWorld":
+        """Without the network where it passes an error in the forced response on all but unchanged.
+
+        That holds for temperature and rain, and makes replicates several times cheaper. Ice and snow
+        respond through the network.
+        """
+        world = copy(self)
+        if all(feature.quantity in ("temperature", "precipitation") for feature in features):
+            world.emulator = self.emulator.linear_baseline()
+        return world
+
     def valid(self, variable: str) -> np.ndarray:
         return self.emulator.layout.valid[self.emulator.layout.variables.index(variable)]
 
     def start(self, members: Sequence[int], variables: Sequence[str], draw: Draw) -> Step:
-        replicates = members if draw.replicates else None
+        replicates = members if draw is Draw.REPLICATES else None
+        members = members if draw is Draw.MEMBERS else [0] * len(members)
         state = self.emulator.start(
             self._schedule, self._schedule.scenario, self._first_year, members, self._seed, replicates
         )
-        advance = self.emulator.step if draw.weather else self.emulator.step_expected
+        advance = self.emulator.step if draw is Draw.MEMBERS else self.emulator.step_expected
 
         def step(aerosol: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
             tabled, columns = state.schedule.between(state.year, state.year), state.schedule.columns
@@ -111,7 +121,7 @@ class SyntheticWorld:
         state = self._earth.start(
             self._forcing, self._scenario, self._first_year, members, variables=variables
         )
-        advance = self._earth.step if draw.weather else self._earth.step_expected
+        advance = self._earth.step if draw is Draw.MEMBERS else self._earth.step_expected
 
         def step(aerosol: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
             inputs = self._inputs[None, state.year - self._first_year]

@@ -12,6 +12,7 @@ from climsignal.sphere.regions import box
 ANNUAL = "annual"
 FEWEST_TREND_YEARS = 3
 
+_PLAIN_NAMES = {"tas": "temperature", "pr": "precipitation"}
 _SURFACES = {"global": "all", "globe": "all", "land": "land", "sea": "sea", "ocean": "sea"}
 
 
@@ -35,13 +36,17 @@ class Feature(NamedTuple):
         return self.months.start < 0
 
     def __str__(self) -> str:
-        return f"{self.season} {self.variable}"
+        return f"{self.season} {_PLAIN_NAMES.get(self.variable, self.variable)}"
 
 
 def _known_season(season: str) -> str:
     if season.lower() in (ANNUAL, "ann", "year"):
         return ANNUAL
     return season.title() if len(season_months(season.upper())) == 1 else season.upper()
+
+
+def _degrees(angle: float, sides: str) -> str:
+    return f"{abs(angle):g}°{sides[angle > 0] if angle else ''}"
 
 
 class Region(Table):
@@ -86,8 +91,9 @@ class Region(Table):
     def __str__(self) -> str:
         place = self.name or self.geojson
         if self.is_box:
-            place = f"{self.south:g} to {self.north:g}°N"
-            place += "" if (self.west, self.east) == (0, 360) else f", {self.west:g} to {self.east:g}°E"
+            place = f"{_degrees(self.south, 'SN')} to {_degrees(self.north, 'SN')}"
+            if (self.west, self.east) != (0, 360):
+                place += f", {_degrees(self.west, 'WE')} to {_degrees(self.east, 'WE')}"
         if self.surface == "all":
             return place or "the globe"
         return f"{self.surface} in {place}" if place else self.surface

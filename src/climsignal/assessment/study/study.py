@@ -76,7 +76,7 @@ class Pathway(Table):
         if self.files:
             return f"Runs from {', '.join(self.files)}" + (f" ({self.scenario})" if self.scenario else "")
         added = f", plus {self.intervention.describe()}" if self.intervention else ""
-        return f"Emulated {self.scenario}{added}"
+        return f"Emulated scenario “{self.scenario}”{added}"
 
 
 class Study(Table):

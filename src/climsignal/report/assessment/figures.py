@@ -70,7 +70,8 @@ def gradient_figure(results: xr.Dataset) -> Figure:
     for at, (column, name) in enumerate(_COLUMN_NAMES.items()):
         _fans(axes[at], results, results["temperature"].isel(metric=at + 1), "Temperature term (K)")
         _fans(axes[2 + at], results, results["aerosol"].sel(column=column), "Optical depth term")
-        axes[at].set(xlabel="", title=name.capitalize())
+        axes[at].set_xlabel("")
+        axes[at].set_title(name.capitalize(), fontsize=10)
     return _with_legend(figure, results)
 
 
@@ -159,9 +160,13 @@ def date_figure(results: xr.Dataset) -> Figure:
     figure, (left, right) = new_figure(1, 2)
     years = results["year"].values
     left.plot(years, years, color=GREY, linewidth=0.8, linestyle="--")
-    _fans(left, results, results["date"], f"Looks like this year of {results.attrs['indicator_scenario']}")
-    for name, colour in _colours(results).items():
-        right.plot(years, 100 * results["detected"].sel(pathway=name), color=colour, drawstyle="steps-post")
+    _fans(left, results, results["date"], "Look-alike year")
+    # Pathways that begin alike are found alike, so each line is thinner than the one beneath it.
+    widths = np.linspace(4, 1.2, results.sizes["pathway"])
+    for (name, colour), width in zip(_colours(results).items(), widths, strict=True):
+        right.step(
+            years, 100 * results["detected"].sel(pathway=name), where="post", color=colour, linewidth=width
+        )
     right.set(
         xlabel="Year", ylabel="Runs told from the reference (%)", xlim=(years[0], years[-1]), ylim=(-2, 102)
     )

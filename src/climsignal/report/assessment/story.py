@@ -140,7 +140,7 @@ def _dates(report: Report, results: xr.Dataset) -> None:
     about = results.attrs
     report.section(
         "Which year each pathway looks like",
-        f"An indicator trained on {about['indicator_scenario']} dates each member's yearly "
+        f"An indicator trained on {quoted(about['indicator_scenario'])} dates each member's yearly "
         f"map, measured from the reference's climate in {about['base']}. It knows "
         f"{about['indicator_first_year']}–{about['indicator_last_year']}, so a date near either end means "
         "that year or beyond. A run is told from the reference when its dates leave the reference's range, "
@@ -199,7 +199,9 @@ def _trust(report: Report, results: xr.Dataset) -> None:
     if "skill" in results:
         held_out = listed(sorted(set(results["held_out"].values)))
         report.table(
-            tables.skill_table(results), f"The emulator's skill on held-out data: {held_out}", "skill"
+            tables.skill_table(results),
+            f"The emulator's skill on held-out data ({held_out}), in each variable's units. Lower is better.",
+            "skill",
         )
 
 

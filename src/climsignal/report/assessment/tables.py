@@ -59,12 +59,20 @@ def risk_table(results: xr.Dataset) -> pd.DataFrame:
                 "Goal": row.goal if row.pathway == results["pathway"].values[0] else "",
                 "Pathway": row.pathway,
                 "Failures": f"{row.failures} of {row.judged}",
-                "Chance": f"{percent(row.chance)} ({percent_range(row.chance_low, row.chance_high)})",
-                "Risk ratio": "reference" if row.pathway == results.attrs["reference"] else compared,
+                "Chance": _unbroken(
+                    f"{percent(row.chance)} ({percent_range(row.chance_low, row.chance_high)})"
+                ),
+                "Risk ratio": "reference"
+                if row.pathway == results.attrs["reference"]
+                else _unbroken(compared),
                 "Outside training": percent(row.goal_extrapolated) if emulated else None,
             }
         )
     return pd.DataFrame(rows).dropna(axis=1, how="all")
+
+
+def _unbroken(text: str) -> str:
+    return text.replace(" ", "\N{NO-BREAK SPACE}")
 
 
 def burden_table(results: xr.Dataset) -> pd.DataFrame:

@@ -14,11 +14,11 @@ def percent(share: float) -> str:
 
 
 def percent_range(low: float, high: float) -> str:
-    return f"{_number(low)}–{_number(high)} %"
+    return f"{_number(low)}–{_number(high)}"
 
 
 def _number(share: float) -> str:
-    value = 100 * float(share)
+    value = round(100 * float(share), 9)
     if 0 < value < 1:
         return f"{value:.1g}" if value >= 0.01 else "<0.01"
     return ">99" if 99 < value < 100 else f"{value:.0f}"
@@ -105,10 +105,11 @@ def _risks(own: xr.Dataset, reference: xr.Dataset) -> str:
     if not differing:
         return "fails each goal as often as the reference"
     fewer = int((own["chance"] < reference["chance"]).sum())
+    counts = {"less": fewer, "more": differing - fewer}
     return (
-        f"fails {fewer} of the goals less often and {differing - fewer} more often, but with "
-        f"{int(own['members'])} and {int(reference['members'])} members none of these differences is beyond "
-        "chance"
+        f"fails {listed([f'{count} of the goals {side} often' for side, count in counts.items() if count])}, "
+        f"but {int(own['members'])} members against {int(reference['members'])} are too few to rule out luck "
+        "for any one goal"
     )
 
 
@@ -125,7 +126,7 @@ def termination(own: xr.Dataset) -> str:
 def look_alike(own: xr.Dataset, reference: xr.Dataset) -> str:
     if "looks_like" not in own or np.isnan(year := median(own["looks_like"])):
         return ""
-    text = f"Its {own.attrs['compared']} looks like {year:.0f} of {own.attrs['indicator_scenario']}"
+    text = f"Its {own.attrs['compared']} looks like {year:.0f} of {quoted(own.attrs['indicator_scenario'])}"
     if not np.isnan(usual := median(reference["looks_like"])):
         text += f" (the reference's like {usual:.0f})"
     if own["unfamiliar"] > 0.5:
