@@ -31,9 +31,9 @@ class Series:
     files: list[Path] = field(default_factory=list)
 
     def blocks(self) -> Iterator[Tensor]:
-        """(year, month, variable × cell)."""
+        """(year, month, place)."""
         for path in self.files:
-            yield torch.from_numpy(np.load(path)).float().flatten(2)
+            yield torch.from_numpy(np.load(path)).float()
 
 
 def write_departures(data: RunSet, marginals: Marginals, folder: Path) -> list[Series]:

@@ -1,6 +1,6 @@
 """The `default` and `linear` models: deviates of the weather, mapped through each cell's distribution."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from torch import Tensor
 
 from climsignal.emulator.default.bootstrap import Bootstrap
-from climsignal.emulator.default.fitting import Finish, Learned, bounds_of, learn, network_width
+from climsignal.emulator.default.fitting import Finish, Learned, learn, network_width
 from climsignal.emulator.default.forced import ForcedResponse
 from climsignal.emulator.default.local import LocalStatistics
 from climsignal.emulator.default.marginals import Marginals
@@ -74,7 +74,7 @@ class DefaultEngine:
             )
             for model in (settings.model, "linear")
         }
-        linear = Marginals(forced, local, bounds_of(layout))
+        linear = Marginals.linear(layout, forced, local)
         learned = Learned(linear, Bootstrap.restore(weights, "bootstrap"), network, finishes)
         return cls(layout, learned, settings.model, summary, device)
 
@@ -112,10 +112,16 @@ class DefaultEngine:
 
     @torch.no_grad()
     def step(self, state: _Members, forcing: ForcingYear) -> Tensor:
-        normal = state.weather.advance().unflatten(-1, self._layout.valid.shape).transpose(0, 1)
+        places, rain = state.weather.advance().transpose(0, 1), self._marginals.rain
+        normal, totals = self._maps(places), places[..., -1]
         fields = torch.empty(normal.shape, device=self._device)
-        for members, cells, quantiles in self._tiles(state, forcing, len(fields)):
-            fields[members, ..., cells] = quantiles.at(normal[members, ..., cells])
+        for groups, cells, quantiles in self._tiles(state, forcing, len(fields)):
+            expected = rain.expected(quantiles, cells) if rain else 0
+            for members in groups:
+                fields[members, ..., cells] = quantiles.at(normal[members, ..., cells])
+                totals[members] += expected
+        if rain:
+            rain.impose(fields, totals)
         return fields
 
     @torch.no_grad()
@@ -123,43 +129,44 @@ class DefaultEngine:
         """The mean of endless members: (member or 1, 12, variable, cell)."""
         count = len(forcing.memory) if state.replicates is None else len(state.replicates)
         fields = torch.empty(count, 12, *self._layout.valid.shape, device=self._device)
-        for members, cells, quantiles in self._tiles(state, forcing, count):
-            fields[members, ..., cells] = quantiles.mean()
+        for groups, cells, quantiles in self._tiles(state, forcing, count):
+            for members in groups:
+                fields[members, ..., cells] = quantiles.mean()
         return fields
 
     @torch.no_grad()
     def step_one_ahead(self, state: _Members, forcing: ForcingYear, truth: np.ndarray) -> Tensor:
-        shape = (12, *self._layout.valid.shape)
-        centre = self._follow(state.weather, forcing.memory[:1], truth).view(shape)
-        spread, fields = self._variability.surprise.view(shape), torch.empty_like(centre)
+        centre = self._maps(self._follow(state.weather, forcing.memory[:1], truth))
+        spread, fields = self._maps(self._variability.surprise), centre.new_empty(centre.shape)
         for _, cells, quantiles in self._marginals.tiles(forcing.memory[:1]):
-            fields[..., cells] = quantiles.mean(centre[..., cells], spread[..., cells])[0]
+            fields[..., cells] = quantiles.mean_given(centre[None, ..., cells], spread[..., cells])[0]
         return fields
 
     def _follow(self, weather: Weather, memory: np.ndarray, truth: np.ndarray) -> Tensor:
         deviates = self._marginals.deviates(memory, np.asarray(truth, np.float32)[None])
-        return weather.follow(deviates[0].flatten(1), self._pool)
+        return weather.follow(deviates[0], self._pool)
+
+    def _maps(self, places: Tensor) -> Tensor:
+        return places[..., :-1].unflatten(-1, self._layout.valid.shape)
 
     def _tiles(
         self, state: _Members, forcing: ForcingYear, count: int
-    ) -> Iterator[tuple[slice | Tensor, slice, Quantiles]]:
-        """Members, cells and their distributions. Members that share a forced state share the work."""
-        memory = forcing.memory
-        if state.weights is None or state.replicates is None:
-            size = self._marginals.rows_a_tile
-            for rows, cells, quantiles in self._marginals.tiles(memory):
-                shared = [slice(first, first + 4 * size) for first in range(0, count, 4 * size)]
-                yield from (
-                    (members, cells, quantiles) for members in ([rows] if len(memory) > 1 else shared)
-                )
-        elif len(memory) > 1:
-            yield from self._marginals.tiles(memory, (self._bootstrap, state.weights[state.replicates]))
+    ) -> Iterator[tuple[Sequence[slice | Tensor], slice, Quantiles]]:
+        """Groups of members, cells and their distributions. A forced state that is shared is found once."""
+        memory, marginals = forcing.memory, self._marginals
+        if len(memory) > 1:
+            own = None if state.weights is None else (self._bootstrap, state.weights[state.replicates])
+            yield from (([rows], cells, quantiles) for rows, cells, quantiles in marginals.tiles(memory, own))
+        elif state.weights is None:
+            size = 4 * marginals.rows_a_tile
+            groups = [slice(first, first + size) for first in range(0, count, size)]
+            yield from ((groups, cells, quantiles) for _, cells, quantiles in marginals.tiles(memory))
         else:
             memory = np.broadcast_to(memory, (len(state.weights), *memory.shape[1:]))
-            for rows, cells, quantiles in self._marginals.tiles(memory, (self._bootstrap, state.weights)):
+            for rows, cells, quantiles in marginals.tiles(memory, (self._bootstrap, state.weights)):
                 for row in range(len(quantiles.median)):
                     members = torch.from_numpy(np.flatnonzero(state.replicates == rows.start + row))
-                    yield members.to(self._device), cells, quantiles.row(row)
+                    yield [members.to(self._device)], cells, quantiles.row(row)
 
     @cached_property
     def _bootstrap(self) -> Bootstrap:

@@ -35,10 +35,6 @@ def network_width(settings: EmulatorSettings) -> int:
     return settings.width or 48
 
 
-def bounds_of(layout: Layout) -> torch.Tensor:
-    return torch.from_numpy(layout.bounds[..., None])
-
-
 class Finish(NamedTuple):
     """What the default and the linear model each learn for themselves."""
 
@@ -106,7 +102,7 @@ def _check_size(data: RunSet, settings: EmulatorSettings) -> None:
 def _fit_linear(data: RunSet, sample: Sample) -> tuple[Marginals, Regression]:
     regression = fit_forced(data, sample)
     forced = regression.response
-    return Marginals(forced, fit_local(data, forced), bounds_of(data.layout)), regression
+    return Marginals.linear(data.layout, forced, fit_local(data, forced)), regression
 
 
 def _validate(

@@ -18,7 +18,7 @@ from climsignal.emulator.runs import RunSet
 from climsignal.runtime.progress import track
 
 # In years of data. Timescales that the runs cannot tell apart share the response between them.
-_RIDGE = 0.2
+_RIDGE = 1.0
 _MOST_PATTERNS = 64
 _TERMS = harmonics()
 _ORDERS = (np.arange(12) + 1) // 2

@@ -12,8 +12,10 @@ from climsignal.emulator.default.forced import ForcedResponse
 from climsignal.emulator.default.local import LocalStatistics
 from climsignal.emulator.default.network import ShapeNetwork
 from climsignal.emulator.default.quantiles import Quantiles
+from climsignal.emulator.default.rain import RainTotal
 from climsignal.emulator.default.shaping import Clues, context, shape
 from climsignal.emulator.default.tensors import EVERY, Index
+from climsignal.emulator.layout import Layout
 
 # Cells of one year's rows in a tile: enough to hide Python's overhead, few enough to stay in cache.
 _TILE_CELLS = {"cpu": 2**11, "cuda": 2**18}
@@ -27,9 +29,14 @@ class Marginals:
     local: LocalStatistics
     bounds: Tensor
     """(2, variable, 1)."""
+    rain: RainTotal | None
     shaper: tuple[ShapeNetwork, Clues] | None = None
     balance: Tensor | None = None
     """(feature + 1, variable), from `fit_balance`."""
+
+    @classmethod
+    def linear(cls, layout: Layout, forced: ForcedResponse, local: LocalStatistics) -> "Marginals":
+        return cls(forced, local, torch.from_numpy(layout.bounds[..., None]), RainTotal.of(layout))
 
     @property
     def device(self) -> torch.device:
@@ -40,10 +47,13 @@ class Marginals:
         return max(1, _TILE_CELLS[self.device.type] // self.local.spread.shape[-1])
 
     def to(self, device: torch.device) -> "Marginals":
-        shaper = self.shaper and (self.shaper[0].to(device), self.shaper[1].to(device))
-        balance = None if self.balance is None else self.balance.to(device)
         return Marginals(
-            self.forced.to(device), self.local.to(device), self.bounds.to(device), shaper, balance
+            self.forced.to(device),
+            self.local.to(device),
+            self.bounds.to(device),
+            self.rain and self.rain.to(device),
+            self.shaper and (self.shaper[0].to(device), self.shaper[1].to(device)),
+            None if self.balance is None else self.balance.to(device),
         )
 
     def part(self, cells: Index = EVERY, months: Index = EVERY) -> "Marginals":
@@ -92,12 +102,17 @@ class Marginals:
                 yield rows, cells, tile._quantiles(features[rows], change.contiguous(), surroundings)
 
     def deviates(self, memory: np.ndarray, fields: np.ndarray) -> Tensor:
-        """(row, month, variable, cell) fields as standard normal deviates; zero where they are NaN."""
+        """(row, month, variable, cell) fields as (row, month, place) deviates; zero where they are NaN.
+
+        The last place is the departure of the rain's total, in its own units.
+        """
         values = torch.from_numpy(fields).to(self.device)
-        normal = torch.empty_like(values)
+        normal, total = torch.empty_like(values), values.new_zeros(values.shape[:2])
         for rows, cells, quantiles in self.tiles(memory):
             normal[rows, ..., cells] = quantiles.deviates(values[rows, ..., cells]).nan_to_num_(0)
-        return normal
+            if self.rain:
+                total[rows] += self.rain.departure(values[rows, ..., cells], quantiles, cells)
+        return torch.cat([normal.flatten(2), total[..., None]], 2)
 
 
 def _slices(count: int, size: int) -> list[slice]:

@@ -24,7 +24,7 @@ _MOST_KEPT_A_YEAR = 0.95
 
 
 def pooling(layout: Layout, spread: np.ndarray) -> csr_array:
-    """(summary, variable × cell): area means about mesh nodes, then each variable's global mean.
+    """(summary, place): area means about mesh nodes, then each variable's global mean.
 
     `spread` is (variable, cell), and makes the global means those of the physical values.
     """
@@ -37,7 +37,9 @@ def pooling(layout: Layout, spread: np.ndarray) -> csr_array:
     ]
     physical = layout.weights * spread
     physical /= physical.sum(1, keepdims=True) + 1e-30
-    return csr_array(vstack([block_diag(regional), block_diag(list(physical[:, None]))]), dtype=np.float32)
+    pool = csr_array(vstack([block_diag(regional), block_diag(list(physical[:, None]))]), dtype=np.float32)
+    pool.resize(pool.shape[0], pool.shape[1] + 1)  # The last place is not a cell.
+    return pool
 
 
 def find_modes(pooled: Sequence[np.ndarray], variables: int) -> np.ndarray:

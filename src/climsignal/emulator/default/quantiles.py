@@ -9,7 +9,7 @@ from torch import Tensor
 
 KNOTS = (-2.0, -1.0, 0.0, 1.0, 2.0, 3.0)
 # Points and weights for means over a standard normal. The knots fall midway between points.
-POINTS = torch.arange(-3.25, 4.0, 0.5)
+POINTS = torch.arange(-3.75, 4.0, 0.5)
 WEIGHTS = torch.softmax(-(POINTS**2) / 2, 0)
 _MOST_DEVIATIONS = 5.0
 
@@ -34,41 +34,49 @@ class Quantiles:
     def row(self, index: int) -> "Quantiles":
         return Quantiles(self.median[index, None], self.slopes[index, None], self.bounds)
 
-    def at(self, normal: Tensor) -> Tensor:
-        """The values that standard normal deviates stand for."""
-        return self._unbounded(normal).clamp_(self.bounds[0], self.bounds[1])
+    def variable(self, index: int) -> "Quantiles":
+        parts = (self.median, self.slopes, self.bounds)
+        return Quantiles(*(part[..., index, None, :] for part in parts))
 
-    def mean(self, centre: Tensor | None = None, spread: Tensor | None = None) -> Tensor:
-        """The expected value, if the deviate is standard normal or has this centre and spread."""
-        origin = torch.zeros_like(self.bounds[0]) if centre is None else centre
+    def at(self, normal: Tensor) -> Tensor:
+        """The values that standard normal deviates of the full shape stand for."""
+        total = torch.zeros_like(normal)
+        for slope, low, high, anchor in self._segments():
+            stretch = normal.clamp(low, high)
+            total.addcmul_(slope, stretch.sub_(anchor) if anchor else stretch)
+        return total.add_(self.median).clamp_(self.bounds[0], self.bounds[1])
+
+    def mean(self) -> Tensor:
+        """The expected value."""
+        points, median = POINTS.to(self.median.device), self.median[:, :, None]
+        steps = stretches(points) if self.slopes.shape[2] > 1 else points[:, None]
+        # Departures from the median keep their digits in the sum.
+        spread = (steps @ self.slopes.flatten(-2)).unflatten(-1, self.median.shape[-2:])
+        spread.clamp_(self.bounds[0] - median, self.bounds[1] - median)
+        mean = (WEIGHTS.to(points.device) @ spread.flatten(-2)).view_as(self.median)
+        return mean.add_(self.median).clamp_(self.bounds[0], self.bounds[1])
+
+    def mean_given(self, centre: Tensor, spread: Tensor) -> Tensor:
+        """The expected value if the deviate is known to have this centre and spread."""
         total = torch.zeros_like(self.median)
         for point, weight in zip(POINTS.tolist(), WEIGHTS.tolist(), strict=True):
-            # Departures from the median keep their digits in the sum.
-            total.add_(
-                self.at(origin + (point if spread is None else point * spread)) - self.median, alpha=weight
-            )
-        return (total + self.median).clamp_(self.bounds[0], self.bounds[1])
+            total.add_(self.at(centre + point * spread) - self.median, alpha=weight)
+        return total.add_(self.median).clamp_(self.bounds[0], self.bounds[1])
 
     def deviates(self, values: Tensor) -> Tensor:
         """The inverse of `at`. A value on a bound gives the mean of all deviates that lead there."""
-        normal = torch.zeros_like(values)
-        for slope, low, high, anchor in self._segments():
-            reached = self._unbounded(torch.full_like(self.bounds[0], anchor))
-            normal += ((values - reached) / slope.clamp(min=1e-20)).clamp_(low - anchor, high - anchor)
+        normal, segments = torch.zeros_like(values), list(self._segments())
+        anchors = values.new_tensor([anchor for *_, anchor in segments])
+        steps = stretches(anchors) if len(segments) > 1 else anchors[:, None]
+        reached = (steps @ self.slopes.flatten(-2)).view_as(self.slopes)
+        beyond = (values - self.median)[:, :, None].sub(reached).div_(self.slopes.clamp(min=1e-20))
+        for part, (_, low, high, anchor) in zip(beyond.unbind(2), segments, strict=True):
+            normal += part.clamp_(low - anchor, high - anchor)
         normal.clamp_(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
         for sign, on_bound in ((-1, values <= self.bounds[0]), (1, values >= self.bounds[1])):
             edge = sign * normal[on_bound]
             normal[on_bound] = sign * math.sqrt(2 / math.pi) / torch.special.erfcx(edge / math.sqrt(2))
         return normal * (self.slopes[:, :, 0] > 0)
-
-    def _unbounded(self, normal: Tensor) -> Tensor:
-        total = None
-        for slope, low, high, anchor in self._segments():
-            stretch = normal.clamp(low, high)
-            stretch = stretch.sub_(anchor) if anchor else stretch
-            total = slope * stretch if total is None else total.addcmul_(slope, stretch)
-        assert total is not None
-        return total.add_(self.median)
 
     def _segments(self) -> Iterator[tuple[Tensor, float, float, float]]:
         """Each segment's slope, its ends, and its point nearest to zero."""

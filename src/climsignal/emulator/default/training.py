@@ -121,9 +121,7 @@ def _errors(marginals: Marginals, sample: Sample) -> tuple[np.ndarray, np.ndarra
     crps, errors = torch.zeros_like(values[0, 0]), torch.zeros_like(values[:, 0])
     for rows, cells, quantiles in marginals.tiles(sample.memory):
         for point, weight in zip(POINTS, WEIGHTS.tolist(), strict=True):
-            error = values[rows, ..., cells] - quantiles.at(
-                point.to(values).expand(quantiles.bounds.shape[1:])
-            )
+            error = values[rows, ..., cells] - quantiles.at(torch.full_like(quantiles.median, point.item()))
             pinball = torch.special.ndtr(point).item() * error + (-error).relu()
             crps[:, cells] += 2 * weight * pinball.mean(1).sum(0) / len(values)
             errors[rows, :, cells] -= weight * error.mean(1)

@@ -27,7 +27,7 @@ _YEARS_A_TERM = 30
 
 @dataclass(frozen=True, eq=False)
 class Variability(Tensors):
-    """A place is a variable in a cell."""
+    """A place is a variable in a cell. The last is the total of rain, which keeps its own units."""
 
     projection: Tensor = axes("summary mode")
     patterns: Tensor = axes("seasonal_mode place")
@@ -87,6 +87,7 @@ def fit_variability(
         variance = (dynamics.covariances[month] @ maps * maps).sum(0) + local_variance
         gains[month] = torch.where(variance > 1e-8, variance.rsqrt(), 0)
         surprise[month] = ((dynamics.shocks[month] @ maps).square().sum(0) + shock_variance[month]).sqrt()
+    gains[:, -1] = 1
     blended = torch.linalg.vector_norm(shocks, dim=1).repeat_interleave(12 // len(shocks), 0)
     return dynamics, Variability.of(
         projection=projection,
