@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import relu, selu
 
-from benchmarks.harness import Comparison, Timing, measure, of_matrix_peak, target
+from benchmarks.harness import Comparison, Timing, measure, of_matrix_peak
 from climsignal.emulator.emulator import Emulator
 from climsignal.emulator.graph.film import FiLMConv
 from climsignal.emulator.paper.dense import fast_dtype
@@ -22,6 +22,7 @@ from climsignal.synthetic.earth import SyntheticEarth
 from climsignal.synthetic.scenarios import synthetic_forcing
 
 GRID, VARIABLES = (192, 288), 6
+TARGET = {torch.float32: 2.5, torch.bfloat16: 10}
 # The RMS difference allowed, as a share of the output's spread over the cells.
 TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 0.03}
 
@@ -100,18 +101,23 @@ def _operations(network: GraphUNet, pyramid: Pyramid) -> float:
     return sum(2.0 * count * weights.numel() for count, stage in stages for weights in stage.parameters())
 
 
-def _compare(work: str, dtype: torch.dtype, goal: float) -> Comparison:
-    network, pyramid, features = _problem()
-    baseline = baseline_timing()
-    # The network keeps its arrays between months, so they are counted when it is built.
-    built = measure(lambda: [fast := FrozenUNet(network, 1, dtype), fast(features)][0])
-    ours = measure(lambda: built.result(features)[0], repeats=8)
-    gap = ((ours.result - baseline.result).square().mean().sqrt() / baseline.result.std(0).mean()).item()
+def _our_timing(dtype: torch.dtype) -> Timing:
+    """Its result is the network, which keeps its arrays between months; their memory is counted."""
+    network, _, features = _problem()
+    first = measure(lambda: [fast := FrozenUNet(network, 1, dtype), fast(features)][0])
+    later = measure(lambda: first.result(features), repeats=8)
+    return Timing(later.seconds, first.peak_mib + later.peak_mib, first.result)
+
+
+def _compare(ours: Timing, goal: float) -> Comparison:
+    (network, pyramid, features), baseline, dtype = _problem(), baseline_timing(), ours.result.dtype
+    errors = ours.result(features)[0] - baseline.result
+    gap = (errors.square().mean().sqrt() / baseline.result.std(0).mean()).item()
     if not gap < TOLERANCE[dtype]:
         raise AssertionError(f"gcnn in {dtype} differs from the baseline by {gap:.2g} of its spread")
     return Comparison(
-        work,
-        Timing(ours.seconds, built.peak_mib + ours.peak_mib),
+        f"`gcnn` at 192×288, per month, in {str(dtype).removeprefix('torch.')}",
+        ours,
         baseline,
         goal,
         f"RMS difference {gap:.1g} of the output's spread",
@@ -120,12 +126,11 @@ def _compare(work: str, dtype: torch.dtype, goal: float) -> Comparison:
 
 
 def run() -> list[Comparison]:
-    """The one fast path needs no compiler, and is held to the higher target, set for machines with one."""
-    work, dtype = "`gcnn` at 192×288, per month", fast_dtype(torch.device("cpu"))
-    rows = [_compare(work, dtype, target(10, 2.5))]
-    if dtype != torch.float32:
-        rows.append(_compare(f"{work}, in float32", torch.float32, 2.5))
-    return rows
+    """The one fast path needs no compiler, and is held to the higher targets, set for machines with one."""
+    dtypes = dict.fromkeys([fast_dtype(torch.device("cpu")), torch.float32])
+    # Ours go first: after the baseline they would reuse its freed memory, and seem to need none.
+    timings = [_our_timing(dtype) for dtype in dtypes]
+    return [_compare(timing, TARGET[timing.result.dtype]) for timing in timings]
 
 
 def run_gpu(device: str = "cuda", years: int = 80) -> float:

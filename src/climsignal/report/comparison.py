@@ -166,7 +166,7 @@ def _add_layers(report: Report, result: xr.Dataset) -> None:
     report.figure(
         "layers", _layer_chart(result), "Each layer type's error over that of the best, for each variable."
     )
-    table = {"Layer": result["layer"], "Mean MAE / best": result["layer_score"]}
+    table: dict[str, Any] = {"Layer": result["layer"], "Mean MAE / best": result["layer_score"]}
     table |= {
         f"MAE, {_with_units(result, name)}": result["layer_mae"].sel(variable=name)
         for name in result["variable"].values

@@ -84,7 +84,8 @@ def test_each_layer_type_trains_and_keeps_a_batchs_members_apart(name):
     network = GraphUNet(Pyramid.of(cells(6, 9)), 5, 2, width=8, layer=layer_type(name))
     features = torch.randn(2, 54, 5)
     network(features).square().mean().backward()
-    assert any(weight.grad is not None and weight.grad.any() for weight in network.down[0].parameters())
+    assert all(weight.grad is not None for weight in network.parameters())
+    assert any(weight.grad.any() for weight in network.down[0].parameters())
     network.eval()
     torch.testing.assert_close(network(features)[1:], network(features[1:]))
 

@@ -62,8 +62,6 @@ class FcnnEngine:
         idle = () if self.aerosol_shapes.any() else ("aerosol depth",)
         self.shuffled_inputs = tuple(name for name in self.columns if name not in idle)
         units = settings.width or PAPER_UNITS
-        needed = 4.0 * LAYERS * units * 5 * (units + len(layout.cells))
-        require_memory(needed, "This fcnn", "Choose a smaller --width.")
         with seeded(settings.seed):
             self.network = Perceptron(6 + len(self.ranges), len(layout.variables), units, settings.dropout)
         self.scaling = Scaling(layout)
@@ -71,6 +69,10 @@ class FcnnEngine:
 
     @classmethod
     def fit(cls, data: RunSet, settings: EmulatorSettings, device: torch.device, work: Path | None) -> Self:
+        units = settings.width or PAPER_UNITS
+        # Each layer keeps about five arrays the size of its weights, and five the size of a month.
+        needed = 4.0 * LAYERS * 5 * units * (units + len(data.layout.cells))
+        require_memory(needed, "Training this fcnn", "Choose a smaller --width.")
         join_processes(device)
         ranges = _differing_forcing(data.runs)
         unseen = [name for name in settings.inputs if name not in (*AEROSOL_COLUMNS, *ranges)]

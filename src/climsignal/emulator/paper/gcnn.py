@@ -19,7 +19,7 @@ from climsignal.emulator.paper.layers import PAPER_LAYER, layer_name, layer_type
 from climsignal.emulator.paper.months import Month
 from climsignal.emulator.paper.scaling import Scaling
 from climsignal.emulator.paper.scope import Scope
-from climsignal.emulator.paper.unet import PAPER_WIDTH, GraphUNet, Pyramid, training_bytes
+from climsignal.emulator.paper.unet import PAPER_WIDTH, GraphUNet, Pyramid, training_bytes, weight_bytes
 from climsignal.emulator.runs import RunSet
 from climsignal.emulator.settings import EmulatorSettings
 from climsignal.learning.distributed import join_processes
@@ -53,7 +53,10 @@ class GcnnEngine:
         self.scope, self.dtype = Scope(**summary["scope"]), fast_dtype(device)
         pyramid, variables = Pyramid.of(layout.cells), len(layout.variables)
         self.width = settings.width or PAPER_WIDTH
-        require_memory(training_bytes(pyramid, self.width), "This gcnn", "Choose a smaller --width.")
+        needed = (
+            2 * weight_bytes(self.width) if "training" in summary else training_bytes(pyramid, self.width)
+        )
+        require_memory(needed, "This gcnn", "Choose a smaller --width.")
         inputs = len(self.shuffled_inputs) + variables
         with seeded(settings.seed):
             self.network = GraphUNet(pyramid, inputs, variables, self.width, layer_type(settings.layer))

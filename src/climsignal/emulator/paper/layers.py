@@ -21,12 +21,14 @@ def _perceptron(inputs: int, outputs: int) -> nn.Module:
 
 
 _PLAIN = (
-    "ARMAConv ClusterGCNConv FeaStConv GATConv GATv2Conv GCNConv GENConv GeneralConv GraphConv LEConv "
+    "ClusterGCNConv FeaStConv GATConv GATv2Conv GCNConv GENConv GeneralConv GraphConv LEConv "
     "ResGatedGraphConv SAGEConv SGConv SuperGATConv TAGConv TransformerConv"
 )
 # How to call each class, given the channels in and out. Settings are the library's defaults, if any.
 _BUILDERS: dict[str, Callable[[Any, int, int], nn.Module]] = {
     **dict.fromkeys(_PLAIN.split(), lambda kind, inputs, outputs: kind(inputs, outputs)),
+    # With one step it has a weight that gets no gradient, which DistributedDataParallel refuses.
+    "ARMAConv": lambda kind, inputs, outputs: kind(inputs, outputs, num_layers=2),
     "ChebConv": lambda kind, inputs, outputs: kind(inputs, outputs, K=3),
     "EdgeConv": lambda kind, inputs, outputs: kind(_perceptron(2 * inputs, outputs)),
     "EGConv": lambda kind, inputs, outputs: kind(inputs, outputs, num_heads=1),

@@ -1,5 +1,7 @@
 """The paper's fully connected network, and its dropout samples as thinned networks."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -70,17 +72,18 @@ class ThinnedNetwork:
     """One dropout sample with frozen statistics. Dropped units are left out, so they cost nothing."""
 
     @torch.no_grad()
-    def __init__(self, network: Perceptron, masks: np.ndarray, dtype: torch.dtype) -> None:
+    def __init__(self, network: Any, masks: np.ndarray, dtype: torch.dtype) -> None:
         self.dtype, self.hidden = dtype, []
-        matrix, bias = network.maps[0].get_parameter("weight").T, network.maps[0].get_parameter("bias")
+        matrix, bias = network.maps[0].weight.T, network.maps[0].bias
         for mask, norm, following in zip(masks, network.norms, network.maps[1:], strict=True):
             # A layer that loses every unit keeps one, with a factor of zero.
             kept = torch.from_numpy(np.flatnonzero(mask) if mask.any() else np.zeros(1, int)).to(bias.device)
             self.hidden.append(Dense(matrix[:, kept], bias[kept], dtype, relu=True))
-            scale = norm.get_parameter("weight") * (norm.get_buffer("running_var") + norm.eps).rsqrt()
-            shift = norm.get_parameter("bias") - norm.get_buffer("running_mean") * scale
-            onward = (following.get_parameter("weight") * bias.new_tensor(mask)).T[kept]
-            matrix, bias = scale[kept, None] * onward, following.get_parameter("bias") + shift[kept] @ onward
+            # Normalisation and dropout are linear, so they go into the map that follows.
+            scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+            shift = norm.bias - norm.running_mean * scale
+            onward = (following.weight * bias.new_tensor(mask)).T[kept]
+            matrix, bias = scale[kept, None] * onward, following.bias + shift[kept] @ onward
         self.head = Dense(matrix, bias, torch.float32)
         self.block = (_CPU_BLOCK_ELEMENTS if bias.is_cpu else _GPU_BLOCK_ELEMENTS) // network.units
 

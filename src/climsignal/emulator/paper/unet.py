@@ -50,11 +50,14 @@ class Pyramid:
         return cls([mesh.nearest_neighbours(level, NEIGHBOURS) for level in levels], pooling, interpolation)
 
 
+def weight_bytes(width: int) -> float:
+    return 4.0 * 1330 * width**2
+
+
 def training_bytes(pyramid: Pyramid, width: int) -> float:
     """Roughly: the weights with their gradients, moments and best copy, and what each level keeps."""
-    weights = 2000 * width**2
-    activations = sum(len(level) * width * 2**n for n, level in enumerate(pyramid.neighbours[:POOLINGS]))
-    return 4.0 * (5 * weights + 24 * activations)
+    features = sum(len(level) * width * 2**n for n, level in enumerate(pyramid.neighbours[:POOLINGS]))
+    return 5 * weight_bytes(width) + 4.0 * 24 * features
 
 
 class GraphUNet(nn.Module):
