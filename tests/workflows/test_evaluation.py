@@ -13,9 +13,10 @@ from climsignal.data.reading import open_ensemble
 from climsignal.emulator.emulator import Emulator
 from climsignal.emulator.scoring import evaluate
 from climsignal.runtime.errors import InputError
-from climsignal.sphere.cells import regular_grid
+from climsignal.sphere.cells import Cells, regular_grid
 from climsignal.synthetic.earth import SyntheticEarth
 from climsignal.synthetic.files import write_glens_like
+from climsignal.synthetic.scenarios import synthetic_forcing
 from climsignal.workflows.evaluation import evaluate_ensemble
 
 
@@ -84,6 +85,17 @@ def test_one_trained_year_makes_a_report_that_says_so(glens, model, tmp_path):
     report = evaluate_ensemble(Emulator.load(model), year, read_forcing(glens.forcing), tmp_path / "out", 2)
     assert "not held-out" in report.finding and "nan" not in report.finding
     assert json.loads((tmp_path / "out" / "metrics.json").read_text())["held_out"] is False
+
+
+def test_one_variable_on_unstructured_cells_comes_back_on_them(tmp_path):
+    cells = Cells.of(regular_grid(6, 8))
+    grid = xr.Dataset(coords={name: ("ncol", getattr(cells, name)) for name in ("lat", "lon", "area")})
+    table = synthetic_forcing()
+    runs = SyntheticEarth(grid).simulate(table, "high", (2050, 2069), 3, variables=["ICEFRAC"]).runs
+    emulator = Emulator("cpu", model="linear", inputs=["erf_total_wm2"]).fit(runs.isel(simulation=[0]), table)
+    assert "2 runs of high" in evaluate_ensemble(emulator, runs, table, tmp_path / "out", 3).finding
+    late = xr.load_dataset(tmp_path / "out" / "results.nc")["late_map"].sel(source="real").squeeze()
+    np.testing.assert_allclose(late, runs["ICEFRAC"][1:, 120:].mean(["simulation", "time"]), atol=1e-5)
 
 
 def test_aerosol_that_was_never_learned_is_refused(glens):

@@ -12,6 +12,8 @@ from climsignal.emulator.scoring import evaluate, overall
 from climsignal.emulator.scoring.glossary import MEANINGS
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import collect_notices
+from climsignal.sphere.cells import regular_grid
+from climsignal.synthetic.earth import SyntheticEarth
 
 YEARS = (2030, 2079)
 
@@ -154,6 +156,17 @@ def test_a_copy_of_a_run_is_no_second_member(quickly, runs, join):
     result, notices = quickly(join(one, one.assign_coords(simulation=["copy"])))
     assert "repeats another run" in notices and "no noise floor" in notices
     assert own(result)["crps_over_floor"].isnull().all() and result["real_members"] == 1
+
+
+def test_runs_on_a_finer_grid_are_regridded_and_said_to_be(quickly, forcing):
+    finer = (
+        SyntheticEarth(regular_grid(22, 36), cooling=None).simulate(forcing, "high", (2020, 2022), [1]).runs
+    )
+    result, notices = quickly(finer)
+    assert "792 cells, and are regridded to the emulator's 198" in notices
+    assert own(result)["annual_mean"].sel(source="real", index="tas")[0].mean() == pytest.approx(
+        area_mean(finer["tas"].astype(float)), abs=1e-3
+    )
 
 
 def test_a_lone_run_still_has_its_variability_compared(quickly, runs):

@@ -161,6 +161,11 @@ def _check_comparable(emulator: Emulator, runs: xr.Dataset) -> None:
     learned = emulator.fitted.record.climate_model
     if models and learned and models != [learned]:
         notify(f"The emulator learned {learned}, but these runs come from {models[0]}.")
+    if (cells := runs["area"].size) != len(emulator.layout.cells):
+        notify(
+            f"The runs have {cells:,} cells, and are regridded to the emulator's "
+            f"{len(emulator.layout.cells):,}. Unless theirs are much finer, that smooths their weather."
+        )
     # An emulator of differences takes absolute runs, and subtracts the controls itself.
     keys = ("units",) if emulator.settings.difference else ("units", "anomaly")
     for name, attributes in emulator.layout.attributes.items():
@@ -187,10 +192,9 @@ def _without_copies(runs: Sequence[Run]) -> list[Run]:
     return kept
 
 
-def _shared(run: Run, other: Run) -> list[int]:
-    return [
-        year
-        for year in run.years
-        if year in other.years
-        and np.allclose(run.part(year, year).area_means, other.part(year, year).area_means, 1e-6, 0)
-    ]
+def _shared(run: Run, other: Run) -> Iterator[int]:
+    for year in set(run.years) & set(other.years):
+        ours, theirs = (one.part(year, year).area_means for one in (run, other))
+        # Years in which nothing moves, as without any ice, agree without being copies.
+        if np.ptp(ours, axis=0).any() and np.allclose(ours, theirs, rtol=1e-6, atol=0):
+            yield year
