@@ -17,6 +17,7 @@ from distributed import Client, LocalCluster
 
 from climsignal import assess
 from climsignal.assessment import drawing
+from climsignal.assessment.pathways import emulated
 from climsignal.assessment.study.reading import read_study
 from climsignal.synthetic.files import write_glens_like
 from climsignal.workflows.assessment import write_synthetic_study
@@ -113,9 +114,10 @@ def test_a_mistake_exits_with_2_and_leaves_nothing(cli, write_study, tmp_path):
 
 
 def test_a_killed_study_resumes(cli, write_study, tmp_path):
-    study, out = write_study(500), tmp_path / "out"
+    study, out = write_study(40), tmp_path / "out"
     script = (
         "from climsignal.assessment import drawing; drawing.SECONDS_BETWEEN_SAVES = 0\n"
+        "from climsignal.assessment.pathways import emulated; emulated._MOST_IN_A_BATCH = 7\n"
         "from climsignal.cli.main import main; main()"
     )
     kept, deadline = tmp_path / "out.partial" / "tallies.npz", time.monotonic() + 300
@@ -127,7 +129,7 @@ def test_a_killed_study_resumes(cli, write_study, tmp_path):
         process.kill()
     assert not out.exists()
     outcome = cli("assess", study, "--out", out)
-    assert 0 < int(re.search(r"Resumed after (\d+) members", outcome.err)[1]) < 1000
+    assert 0 < int(re.search(r"Resumed after (\d+) members", outcome.err)[1]) < 80
     assert_same_members(xr.load_dataset(out / "results.nc"), assess(study))
     assert not kept.parent.exists()
 
@@ -145,8 +147,10 @@ def test_kept_work_serves_only_the_same_study_of_the_same_inputs(write_study, fo
     assert assess(study, work=work)["judged"].min() == 5
 
 
-def test_a_cluster_that_loses_a_worker_gives_the_same_members(cli, write_study, tmp_path):
-    study, killed = write_study(400), []
+def test_a_cluster_that_loses_a_worker_gives_the_same_members(cli, write_study, tmp_path, monkeypatch):
+    study, killed = write_study(30), []
+    expected = assess(study)
+    monkeypatch.setattr(emulated, "_MOST_IN_A_BATCH", 10)
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with LocalCluster(**options) as cluster, Client(cluster, set_as_default=False) as client:
         finished = threading.Event()
@@ -169,7 +173,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_members(cli, write_study, 
             finished.set()
             killer.join()
     assert outcome.code == 0 and killed
-    assert_same_members(xr.load_dataset(tmp_path / "out" / "results.nc"), assess(study))
+    assert_same_members(xr.load_dataset(tmp_path / "out" / "results.nc"), expected)
 
 
 def test_the_tutorial_goes_from_raw_files_to_a_report(tmp_path, monkeypatch, earth):

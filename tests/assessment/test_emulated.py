@@ -73,6 +73,11 @@ def test_extrapolation_is_marked_and_proposed_for_the_full_model(study, given):
     assert first["proposal_settings"] == f"high with aerosol, depth = {drawn:.4g}"
 
 
+def test_a_study_too_large_for_memory_is_refused_at_once(study, given):
+    with pytest.raises(InputError, match=r"needs about .* GiB"):
+        Assessment(study(*[{}] * 30, goals=[{}] * 200, members=1_000_000), given)
+
+
 def test_what_an_emulator_never_learned_is_refused_before_any_work(study, earth, forcing):
     runs = earth.simulate(forcing, "high", (2015, 2059), 2, variables=["tas"]).runs
     plain = Emulator("cpu", model="linear", inputs=["erf_total_wm2"]).fit(runs, forcing)

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from climsignal import __version__
-from climsignal.assessment.drawing import Progress, draw_all
+from climsignal.assessment.drawing import Progress, check_size, draw_all
 from climsignal.assessment.findings import change, dates, emulators, risks, series
 from climsignal.assessment.inputs import Inputs, at
 from climsignal.assessment.plan import Plan, make_plan
@@ -38,6 +38,7 @@ class Assessment:
         self.inputs = Inputs(folder, given or {})
         with at(self._origin):
             self.plan = make_plan(self.study, self.inputs, device)
+            check_size(self.plan)
 
     def run(self, scheduler: str | None = None, work: Path | None = None) -> xr.Dataset:
         progress = None

@@ -1,5 +1,6 @@
 """Tally every pathway in batches, here or on a cluster, and keep what is done in case of a kill."""
 
+import math
 import time
 import zipfile
 from collections.abc import Iterator
@@ -12,13 +13,17 @@ import numpy as np
 
 from climsignal.assessment.pathways.worlds import EmulatorWorld
 from climsignal.assessment.plan import Plan
-from climsignal.assessment.tally import Tally, tally_members, tally_replicates
+from climsignal.assessment.study.values import span_length
+from climsignal.assessment.tally import KEPT_MEMBERS, Tally, tally_members, tally_replicates
 from climsignal.runtime.executor import map_tasks
+from climsignal.runtime.limits import require_memory
 from climsignal.runtime.notices import notify
 from climsignal.runtime.progress import track
 
 REPLICATE_COUNT = 20
 SECONDS_BETWEEN_SAVES = 5.0
+# Three numbers while members are drawn, but a row of a table when they are written out.
+_BYTES_A_VERDICT = 100
 
 
 class Tallies(NamedTuple):
@@ -81,6 +86,15 @@ class Progress:
         notify(f"Resumed after {sum(tally.members for tally in tallies.members):,} members.")
 
 
+def check_size(plan: Plan) -> None:
+    study, members = plan.study, max(course.source.size for course in plan.courses)
+    years, dated = span_length(study.years), len(plan.dater.features) if plan.dater else 0
+    maps = len(plan.cells) * (REPLICATE_COUNT * len(plan.mapped) + 2 * years * dated)
+    series = 2 * min(members, KEPT_MEMBERS) * len(plan.tracks) * years
+    needed = len(plan.courses) * (8 * (maps + series) + _BYTES_A_VERDICT * members * len(study.goal))
+    require_memory(needed, "This study", "Ask for fewer members, goals or pathways.")
+
+
 def draw_all(plan: Plan, scheduler: str | None, progress: Progress | None) -> Tallies:
     tallies = Tallies([Tally() for _ in plan.courses], [Tally() for _ in plan.courses])
     if progress:
@@ -100,9 +114,10 @@ def _batches_left(plan: Plan, tallies: Tallies) -> Iterator[Batch]:
         for position, course in enumerate(plan.courses):
             fitted = isinstance(course.world, EmulatorWorld)
             total = course.source.size if kind == "members" else REPLICATE_COUNT * fitted
-            edges = np.linspace(0, total, -(-total // course.source.batch_size) + 1).round().astype(int)
             done = getattr(tallies, kind)[position].members
-            yield from (Batch(kind, position, range(a, b)) for a, b in pairwise(edges.tolist()) if a >= done)
+            count = math.ceil((total - done) / course.source.batch_size)
+            edges = np.linspace(done, total, count + 1).round().astype(int).tolist()
+            yield from (Batch(kind, position, range(*pair)) for pair in pairwise(edges))
 
 
 def _tally(plan: Plan, batch: Batch) -> Tally:

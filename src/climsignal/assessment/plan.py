@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from itertools import product
 
 import numpy as np
 
@@ -84,14 +85,19 @@ def make_plan(study: Study, inputs: Inputs, device: str) -> Plan:
 
     tracks, weights = [goal.feature for goal in study.goal], []
     for goal in study.goal:
-        with at(f"{study.place(goal)}, region"):
-            area = area_inside(goal.region, cells, land, inputs, study.regions)
-            weights.append([_valid_shares(area, goal, course) for course in courses])
         with at(study.place(goal)):
             for course in courses:
                 _check_threshold(goal, course.source)
-                _check_years(goal, course, study)
-    if all(_covers_the_globe(course.source) for course in courses):
+                _check_years(course, course.source, goal.feature, goal.period)
+                if goal.threshold != "absolute":
+                    _check_years(course, course.baseline or course.source, goal.feature, study.base_of(goal))
+        with at(f"{study.place(goal)}, region"):
+            area = area_inside(goal.region, cells, land, inputs, study.regions)
+            weights.append([_valid_shares(area, goal, course) for course in courses])
+    with at("compare (the years that maps show, by default the study's last 20)"):
+        for course, feature in product(courses, dict.fromkeys([*tracks, *dated])):
+            _check_years(course, course.source, feature, study.whole_seasons(feature, study.compared))
+    if all(_covers_the_globe(course.source, study.compared[1]) for course in courses):
         tracks += [TEMPERATURE] * 3
         weights += [[metric] * len(courses) for metric in metric_weights(cells).T]
     known_land = None if has_named_regions(cells) else land()
@@ -117,7 +123,7 @@ def _land(study: Study, courses: Sequence[Course], inputs: Inputs) -> np.ndarray
 
 
 def _valid_shares(area: np.ndarray, goal: Goal, course: Course) -> np.ndarray:
-    valid = area * course.source.valid(goal.variable)
+    valid = area * course.source.valid(goal.feature, goal.period[1])
     if not valid.sum() > 0:
         raise InputError(
             f'"{course.pathway.name}" has no value of {goal.variable} over {goal.region}. '
@@ -126,13 +132,15 @@ def _valid_shares(area: np.ndarray, goal: Goal, course: Course) -> np.ndarray:
     return valid / valid.sum()
 
 
-def _covers_the_globe(source: Source) -> bool:
+def _covers_the_globe(source: Source, year: int) -> bool:
     # Named regions may overlap, or leave gaps, whatever their areas add up to.
     if "tas" not in source.attributes or has_named_regions(source.cells):
         return False
     if isinstance(source, RunSource) and TEMPERATURE not in source.yearly:
         return False
-    return bool(source.valid("tas").all() and np.nansum(source.cells.area) > 0.99 * SPHERE_AREA_M2)
+    return bool(
+        source.valid(TEMPERATURE, year).all() and np.nansum(source.cells.area) > 0.99 * SPHERE_AREA_M2
+    )
 
 
 def _check_threshold(goal: Goal, source: Source) -> None:
@@ -152,13 +160,9 @@ def _check_threshold(goal: Goal, source: Source) -> None:
         )
 
 
-def _check_years(goal: Goal, course: Course, study: Study) -> None:
-    needs = [(course.source, goal.period)]
-    if goal.threshold != "absolute":
-        needs.append((course.baseline or course.source, study.base_of(goal)))
-    for source, span in needs:
-        if isinstance(source, RunSource) and not source.covering(goal.feature, span).any():
-            raise InputError(
-                f'No run of "{course.pathway.name}" has {goal.feature} for all of {format_span(span)}. '
-                "Choose years that its runs cover, or add the files for these."
-            )
+def _check_years(course: Course, source: Source, feature: Feature, span: tuple[int, int]) -> None:
+    if isinstance(source, RunSource) and not source.covering(feature, span).any():
+        raise InputError(
+            f'No run of "{course.pathway.name}" has {feature} for all of {format_span(span)}. '
+            "Choose years that its runs cover, or add the files for these."
+        )

@@ -56,8 +56,8 @@ class EmulatedSource:
     def batch_size(self) -> int:
         return int(np.clip(_CELLS_IN_A_BATCH // len(self.cells), 1, _MOST_IN_A_BATCH))
 
-    def valid(self, variable: str) -> np.ndarray:
-        return self.world.valid(variable)
+    def valid(self, feature: Feature, year: int) -> np.ndarray:
+        return self.world.valid(feature.variable)
 
     def under(self, intervention: Schedule | Controller, span: tuple[int, int]) -> "EmulatedSource":
         """With this intervention, tried without weather so that an emulator refuses it now if ever."""
@@ -100,7 +100,7 @@ class EmulatedSource:
     def _outlook(self, controller: Controller, span: tuple[int, int]) -> Outlook:
         if (
             "tas" not in self.attributes
-            or np.nansum(self.cells.area * self.valid("tas")) < 0.99 * SPHERE_AREA_M2
+            or np.nansum(self.cells.area * self.world.valid("tas")) < 0.99 * SPHERE_AREA_M2
         ):
             raise InputError("A controller needs tas over the whole globe. Fit the emulator on that as well.")
         years = span_length(span)

@@ -45,7 +45,7 @@ class RunSource:
 
     runs: xr.Dataset
     yearly: Mapping[Feature, xr.DataArray] = field(default_factory=dict)
-    _covering: dict[Any, np.ndarray] = field(default_factory=dict, init=False)
+    _present: dict[tuple[Feature, int], np.ndarray] = field(default_factory=dict, init=False)
 
     def with_features(self, features: Sequence[Feature]) -> "RunSource":
         yearly = {}
@@ -88,20 +88,20 @@ class RunSource:
     def batch_size(self) -> int:
         return max(1, _CELLS_IN_A_BATCH // len(self.cells))
 
-    def valid(self, variable: str) -> np.ndarray:
-        """Judged from the first, middle and last steps, so that the files need not be read through."""
-        steps = self.runs.sizes["time"]
-        sample = self.runs[variable].isel(time=[0, steps // 2, steps - 1])
-        return self.cells.stack(sample.notnull().any(["simulation", "time"]))
+    def valid(self, feature: Feature, year: int) -> np.ndarray:
+        return self._has_values(feature, year).any(axis=0)
 
     def covering(self, feature: Feature, span: tuple[int, int]) -> np.ndarray:
         """(member,): which runs have both the first and the last year of `span`."""
-        if (feature, span) not in self._covering:
+        first, last = (self._has_values(feature, year).any(axis=1) for year in span)
+        return first & last
+
+    def _has_values(self, feature: Feature, year: int) -> np.ndarray:
+        if (feature, year) not in self._present:
             maps = self.yearly[feature]
-            ends = [maps.isel(time=maps["year"].values == year).notnull() for year in span]
-            first, last = (end.any(["time", *self.cells.dims]).values for end in ends)
-            self._covering[feature, span] = first & last
-        return self._covering[feature, span]
+            found = maps.isel(time=maps["year"].values == year).notnull()
+            self._present[feature, year] = self.cells.stack(found).any(axis=1)
+        return self._present[feature, year]
 
     def years(
         self, members: Sequence[int], features: Sequence[Feature], span: tuple[int, int]

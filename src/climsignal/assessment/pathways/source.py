@@ -38,8 +38,8 @@ class Source(Protocol):
     @property
     def batch_size(self) -> int: ...
 
-    def valid(self, variable: str) -> np.ndarray:
-        """(cell,): false where the variable is masked."""
+    def valid(self, feature: Feature, year: int) -> np.ndarray:
+        """(cell,): where any member has a value in that year."""
 
     def years(
         self, members: Sequence[int], features: Sequence[Feature], span: tuple[int, int]

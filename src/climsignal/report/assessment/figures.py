@@ -61,7 +61,7 @@ def course_figure(results: xr.Dataset) -> Figure:
         axes[0].set_title(f"Warming since {results.attrs['base']}", fontsize=10)
     if injected:
         _fans(axes[-1], results, results["aerosol"].sel(column="aod"), "Mean optical depth")
-        axes[-1].set_title("Aerosol injected", fontsize=10)
+        axes[-1].set_title("Aerosol added to the scenario", fontsize=10)
     return _with_legend(figure, results)
 
 
