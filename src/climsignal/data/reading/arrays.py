@@ -9,11 +9,19 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
+from climsignal.data.hdf5 import direct_records
 from climsignal.data.reading import naming
 from climsignal.data.reading.identity import Run, cesm_case, identify, name_words, plain_scenario
 from climsignal.data.reading.pieces import Contents, Piece, Source
 from climsignal.data.reading.space import Space, find_spaces, nowhere
-from climsignal.data.reading.stores import StoredRecords, attribute, is_cf_axis, open_store, texts
+from climsignal.data.reading.stores import (
+    LEAST_FILL_VALUE,
+    StoredRecords,
+    attribute,
+    is_cf_axis,
+    open_store,
+    texts,
+)
 from climsignal.data.reading.time_axis import TimeAxis, find_time_axis
 from climsignal.data.reading.timing import Timing, calendar_name
 from climsignal.data.reading.units import Field, convert
@@ -51,7 +59,7 @@ class _File:
 
     def contents(self, wanted: Sequence[str] | None) -> Contents:
         found = Contents()
-        places = self._places(found.unreadable)
+        places = self._places(found.unreadable, wanted or ())
         known_as = naming.meanings({name: self._described(name) for name in places})
         if self.time.dim is not None:
             timed = {name for name in places if self.time.dim in self.dataset.variables[name].dims}
@@ -73,8 +81,8 @@ class _File:
                 notify(f"{choice.stored} is left out. {problem}")
         return found
 
-    def _places(self, unreadable: dict[str, str]) -> dict[str, Space]:
-        """The space of each field. Series with no place count only in a file that has no fields."""
+    def _places(self, unreadable: dict[str, str], wanted: Sequence[str]) -> dict[str, Space]:
+        """The space of each field. Series with no place count if asked for, or if the file has no cells."""
         beside_space = {self.time.dim, self.time.month_dim, *_RUN_DIMS, *_VERSION_DIMS}
         dated = self.time.timings[0].frequency != "undated"
         places, series = {}, {}
@@ -95,9 +103,9 @@ class _File:
                     )
             elif space and (variable.ndim or name in naming.STATIC or self.time.dim is None):
                 places[str(name)] = space
-            elif dated and self.time.dim in variable.dims and not self.spaces:
+            elif dated and self.time.dim in variable.dims and (name in wanted or not self.spaces):
                 series[str(name)] = Space(nowhere(self.path), ())
-        return places or series
+        return places | series
 
     @cached_property
     def _coordinates(self) -> set[str]:
@@ -144,9 +152,7 @@ class _File:
         pieces = []
         for month, timing in enumerate(timings):
             layer = {self.time.month_dim: month} if self.time.month_dim in variable.dims else {}
-            sources = [
-                self._source(variable.isel(position | layer), self.time.dim, space) for position in positions
-            ]
+            sources = [self._run_source(choice.stored, position | layer, space) for position in positions]
             anomaly = naming.anomaly_base(choice.stored, variable.attrs, self.dataset.attrs)
             field = Field(self.path, choice, variable.attrs, anomaly, timing, space.cells, sources)
             sources, attributes = convert(field)
@@ -170,6 +176,12 @@ class _File:
                     )
                 )
         return pieces
+
+    def _run_source(self, name: str, position: dict[str, int], space: Space) -> Source:
+        variable, dims = self.dataset.variables[name], (self.time.dim, *space.dims)
+        source = self._source(variable.isel(position), self.time.dim, space)
+        direct = direct_records(source.stored, self.path, name, variable, position, dims, LEAST_FILL_VALUE)
+        return replace(source, stored=direct)
 
     def _source(self, variable: xr.Variable, record_dim: str | None, space: Space) -> Source:
         needed = {record_dim, *space.dims}

@@ -46,10 +46,11 @@ def collect(files: Sequence[Path], wanted: Sequence[str] | None) -> Collection:
         present |= dict.fromkeys(contents.present)
         unreadable |= {canonical_name(name).lower(): why for name, why in contents.unreadable.items()}
         if not contents.present and wanted is None:
-            name, why = next(iter(contents.unreadable.items()))
+            reasons = [f"{name} cannot be read. {why}" for name, why in contents.unreadable.items()]
+            problem = reasons[0] if reasons else f"{path} holds only areas, masks or other bookkeeping."
             if len(files) == 1:
-                raise InputError(f"{name} cannot be read. {why}")
-            notify(f"{name} is left out. {why}")
+                raise InputError(problem)
+            notify(f"{problem} The file is left out.")
     _require(wanted, {piece.variable for piece in pieces}, files, list(present), unreadable)
     pieces = _on_shared_grids(pieces)
     fields = [piece for piece in pieces if piece.variable not in STATIC]

@@ -53,8 +53,11 @@ class Space:
 def find_spaces(dataset: xr.Dataset, time_dim: str | None, path: Path) -> list[Space]:
     """Every grid or set of regions that the file describes; a staggered model has several."""
     lats, lons = (_axis_variables(dataset, axis, time_dim) for axis in _AXES)
-    if dim := next((dim for dim in _REGION_DIMS if dim in dataset.variables), None):
-        return [_stored_regions(dataset, dim, lats, lons, path)]
+    for name in (name for name in _REGION_DIMS if name in dataset.variables):
+        dims = tuple(map(str, dataset.variables[name].dims))
+        # A grid may carry a `region` too: a mask, or the name of what was cut out.
+        if dims == (name,) or (not dims and not any(lat.ndim for lat in lats.values())):
+            return [_stored_regions(dataset, name, lats, lons, path)]
     if not lons and (zonal := next((lat for lat in lats.values() if lat.ndim == 1), None)) is not None:
         cells, _ = rectilinear(
             _degrees(zonal, zonal), np.array([180.0]), path, None, np.array([[0.0, 360.0]])

@@ -50,7 +50,8 @@ def open_store(path: Path) -> Iterator[tuple[xr.Dataset, Callable[[], None]]]:
         with closing(store):
             with _explained(path):
                 dataset = xr.open_dataset(store, **_AS_STORED)
-            yield dataset, store.close
+            # A Zarr store lists its arrays in no fixed order.
+            yield dataset[sorted(map(str, dataset.variables))] if path.is_dir() else dataset, store.close
 
 
 @contextmanager

@@ -10,6 +10,7 @@ import xarray as xr
 from climsignal.data.reading.identity import CESM_VARIABLES
 from climsignal.data.reading.stores import attribute, is_cf_axis, numbers, texts
 from climsignal.data.reading.timing import (
+    CALENDARS,
     Clues,
     Frequency,
     Timing,
@@ -50,6 +51,8 @@ def find_time_axis(dataset: xr.Dataset, path: Path, cesm_case: bool) -> TimeAxis
     if not time.size:
         raise InputError(f"{path} has no time steps. Check the selection or the download that made it.")
     calendar = calendar_name(attribute(time, "calendar", "calendar_type") or attribute(dataset, "calendar"))
+    if calendar not in CALENDARS:
+        raise InputError(f"{path} has the calendar {calendar!r}. Name one of: {', '.join(CALENDARS)}.")
     if name.lower() in ("year", "years") and " since " not in attribute(time, "units"):
         axis = _from_year_variable(dataset, time, calendar, path)
     elif _is_climatology(time):

@@ -21,10 +21,11 @@ Frequency = Literal["submonthly", "monthly", "annual", "undated"]
 
 MOST_YEARS = 25_000
 DAYS_A_MONTH = 365.25 / 12
+CALENDARS = ("standard", "proleptic_gregorian", "julian", "noleap", "all_leap", "360_day")
 
 _MONTH_LETTERS = "JFMAMJJASOND"
-_CALENDARS = {"": "standard", "gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}
-_CALENDARS |= {"no_leap": "noleap", "365": "noleap", "365_days": "noleap", "360": "360_day"}
+_OTHER_NAMES = {"": "standard", "gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}
+_OTHER_NAMES |= {"no_leap": "noleap", "365": "noleap", "365_days": "noleap", "360": "360_day"}
 _MIDNIGHT_OF_THE_FIRST = {"day": 1, "hour": 0, "minute": 0, "second": 0, "microsecond": 0}
 # In months. It must stay under a second, because 23:59:59 on 31 January is still January.
 _ROUNDING = 1e-8
@@ -79,7 +80,7 @@ class Clues:
 
 
 def calendar_name(given: str) -> str:
-    return _CALENDARS.get(given.lower(), given.lower())
+    return _OTHER_NAMES.get(given.lower(), given.lower())
 
 
 def month_lengths(months: np.ndarray, calendar: str) -> np.ndarray:

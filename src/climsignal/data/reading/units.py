@@ -39,7 +39,7 @@ _MONTH, _YEAR = r"mo(n(th)?)?", r"y(ea)?r|y|a"
 _PERIOD = "|".join([*_DAYS, _MONTH, _YEAR])
 _FRACTIONS = {
     r"%|percent(age)?": 0.01,
-    r"1|-|frac(tion)?|\(?0-1\)?|unitless|dimensionless|none|m2/?m-?2": 1.0,
+    r"1|frac(tion)?|\(?0-1\)?|unitless|dimensionless|none|m2/?m-?2": 1.0,
 }
 # The units that precipitation is most often in when it is labelled otherwise, and their size in mm/day.
 _USUAL_RAIN_UNITS = {
@@ -67,7 +67,8 @@ class Field:
 
     @property
     def units(self) -> str:
-        return str(self.attributes.get("units", self.attributes.get("Units", ""))).strip()
+        given = str(self.attributes.get("units", self.attributes.get("Units", ""))).strip()
+        return "" if given.lower() in ("-", "unknown") else given
 
     @cached_property
     def sample(self) -> tuple[np.ndarray, np.ndarray]:
