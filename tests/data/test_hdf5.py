@@ -67,9 +67,9 @@ def test_what_is_unusual_is_left_to_the_library(tmp_path, unusual):
     assert read(tmp_path / "tas.nc", [0, 1]) is None
 
 
-def test_other_orders_are_left_to_the_library(tmp_path):
+def test_scattered_records_are_read_and_other_orders_of_axes_are_not(tmp_path):
     write(tmp_path / "tas.nc")
-    assert read(tmp_path / "tas.nc", [0, 2]) is None
+    np.testing.assert_allclose(read(tmp_path / "tas.nc", [0, 2, 3]), VALUES[1, [0, 2, 3]].reshape(3, -1))
     assert read(tmp_path / "tas.nc", [0, 1], order=("time", "lon", "lat")) is None
 
 

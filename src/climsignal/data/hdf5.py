@@ -64,9 +64,16 @@ class _DirectRecords:
             layout = _layout(
                 self.path, self.variable, len(self.leading), (status.st_mtime_ns, status.st_size)
             )
-            if layout is not None and layout.shape == self.shape and (np.diff(rows) == 1).all():
+            stretches = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1)
+            # Scattered records may share a chunk, which would then be inflated once for each.
+            if (
+                layout
+                and layout.shape == self.shape
+                and 1 in (len(stretches), layout.chunk[len(self.leading)])
+            ):
                 with self.path.open("rb", buffering=0) as file:
-                    return layout.read(file, self.leading, int(rows[0]), int(rows[-1]) + 1)
+                    parts = [layout.read(file, self.leading, some[0], some[-1] + 1) for some in stretches]
+                return parts[0] if len(parts) == 1 else np.concatenate(parts)
         except (OSError, ValueError, KeyError, RuntimeError, zlib_ng.error):
             pass  # The library meets the same fault, and its caller explains it.
         return self.library(rows)

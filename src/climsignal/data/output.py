@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import cftime
+import dask.array
 import netCDF4
 import numpy as np
 import pandas as pd
@@ -73,7 +74,14 @@ def write_dataset(data: xr.Dataset, path: str | Path) -> None:
     data = _with_cf_metadata(data)
     lazy = data[[name for name, field in data.data_vars.items() if field.chunks]]
     lazy = lazy.drop_vars(list(lazy.coords))
-    with (_open_zarr if ending == ".zarr" else _open_netcdf)(data, Path(path)) as arrays:
+    # Laying out the file would otherwise hash every task behind the values.
+    stand_ins = {
+        name: field.variable.copy(
+            deep=False, data=dask.array.empty(field.shape, dtype=field.dtype, chunks=-1)
+        )
+        for name, field in lazy.items()
+    }
+    with (_open_zarr if ending == ".zarr" else _open_netcdf)(data.assign(stand_ins), Path(path)) as arrays:
         for place in track(_slabs(lazy, _SLAB_BYTES), "Writing"):
             for name, field in lazy.isel(place).compute().items():
                 arrays[name][tuple(place.get(str(dim), slice(None)) for dim in field.dims)] = field.values

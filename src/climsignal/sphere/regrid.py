@@ -99,14 +99,17 @@ def average_onto(
     data: xr.Dataset, target: Cells, shares: sparse.csr_array, least_coverage: float
 ) -> xr.Dataset:
     """Means of `data` over `target`, where `shares` (target, source) says how each new cell is made up."""
-    average = partial(_average, shares=shares, least_coverage=least_coverage)
+    average = partial(
+        _average, shares=shares, whole=shares.sum(axis=1)[:, None], least_coverage=least_coverage
+    )
     return _move(data, Cells.of(data), target, average)
 
 
-def _average(maps: np.ndarray, shares: sparse.csr_array, least_coverage: float) -> np.ndarray:
+def _average(
+    maps: np.ndarray, shares: sparse.csr_array, whole: np.ndarray, least_coverage: float
+) -> np.ndarray:
     """(map, source) to (map, target), with the weights renormalised around missing cells."""
     means = np.full((len(maps), shares.shape[0]), np.nan, np.result_type(maps, np.float32))
-    whole = shares.sum(axis=1)[:, None]
     step = max(1, _VALUES_AT_ONCE // maps.shape[1])
     for start in range(0, len(maps), step):
         columns = np.array(maps[start : start + step].T, dtype=float, order="C")
