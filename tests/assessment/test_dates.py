@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 from climsignal import Indicator, InputError, assess
 from climsignal.report.assessment.story import assessment_report
@@ -60,6 +61,20 @@ def test_a_planted_cooling_in_late_runs_is_found_where_it_is(study, history):
     left = results["dated_unexplained"].mean(["dated_field", "dated_lon"])
     assert left[-1] < -5
     assert abs(left[:-1]).max() < 2
+
+
+def test_each_model_is_measured_from_its_own_climate(study, history, indicator):
+    runs = history.isel(simulation=[0, 1, 2]).assign_coords(model=("simulation", ["A", "B", "C"]))
+    biased = runs.assign(
+        tas=(runs["tas"] + xr.DataArray([-3, 0, 4], dims="simulation")).assign_attrs(units="K")
+    )
+    tables = study({"files": "a"}, {"files": "b"}, indicator="indicator")
+    plain, mixed = (
+        assess(tables, {"a": r.isel(simulation=[0, 1]), "b": r, "indicator": indicator})
+        for r in (runs, biased)
+    )
+    np.testing.assert_allclose(mixed["date"], plain["date"], atol=0.1)
+    np.testing.assert_allclose(mixed["date"][1], mixed["date"][0], atol=0.1)
 
 
 def test_a_base_that_the_indicator_does_not_know_is_refused(study, earth, forcing, indicator):

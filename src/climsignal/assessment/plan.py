@@ -105,7 +105,7 @@ def make_plan(study: Study, inputs: Inputs, device: str) -> Plan:
     if indicator is None:
         return plan
     with at("indicator"):
-        return replace(plan, dater=Dater.prepare(indicator, study, plan.reference, inputs))
+        return replace(plan, dater=Dater.prepare(indicator, study, courses, inputs))
 
 
 def _land(study: Study, courses: Sequence[Course], inputs: Inputs) -> np.ndarray:

@@ -47,8 +47,8 @@ class Reduced(NamedTuple):
     """(member, column, year)."""
     extrapolated: np.ndarray
     """(member, year)."""
-    maps: dict[Feature, np.ndarray]
-    """(member, year, cell) of the features that were asked for."""
+    maps: np.ndarray
+    """(feature, member, year, cell) of the features that were asked for."""
 
 
 def tally_members(plan: Plan, position: int, members: Sequence[int]) -> Tally:
@@ -66,12 +66,10 @@ def tally_members(plan: Plan, position: int, members: Sequence[int]) -> Tally:
         "change_squared": np.nansum(drawn.change**2, axis=0),
     }
     if dater:
-        maps = {feature: values[:kept] for feature, values in drawn.maps.items()}
-        rows["date"], rows["undatable"] = dater.date(maps)
-        sums["dated_count"] = np.stack(
-            [np.isfinite(values).sum(axis=0, dtype=np.int32) for values in maps.values()]
-        )
-        sums["dated_maps"] = np.stack([np.nansum(values, axis=0, dtype=float) for values in maps.values()])
+        maps = dater.departures(drawn.maps[:, :kept], plan.courses[position].source, members[:kept])
+        rows["date"], rows["unfamiliar"] = dater.date(maps)
+        sums["dated_count"] = np.isfinite(maps).sum(axis=1, dtype=np.int32)
+        sums["dated_maps"] = np.nansum(maps, axis=1, dtype=float)
     return Tally(len(members), rows, sums)
 
 
@@ -132,7 +130,7 @@ def _follow(
     series = np.empty((count, len(plan.tracks), len(years)))
     aerosol, extrapolated = np.empty((count, 3, len(years)), np.float32), np.empty((count, len(years)), bool)
     means = np.zeros((2, count, len(mapped), len(plan.cells)))
-    maps = {feature: np.empty((count, len(years), len(plan.cells)), np.float32) for feature in kept}
+    maps = np.empty((len(kept), count, len(years), len(plan.cells)), np.float32)
     tracks = [np.flatnonzero([track == feature for track in plan.tracks]) for feature in mapped]
     weights = [plan.weights[position][:, own] for own in tracks]
     for step, year in enumerate(source.years(members, list(dict.fromkeys([*mapped, *kept])), span)):
@@ -143,7 +141,7 @@ def _follow(
                 first, last = study.whole_seasons(feature, period)
                 if first <= years[step] <= last:
                     mean[:, index] += year.maps[feature].astype(float) / (last - first + 1)
-        for feature, values in maps.items():
+        for feature, values in zip(kept, maps, strict=True):
             values[:, step] = year.maps[feature]
     return Reduced(series, series, means[0], aerosol, extrapolated, maps), means[1]
 

@@ -3,7 +3,7 @@
 import numpy as np
 import xarray as xr
 
-from climsignal.assessment.dater import FEWEST_DATED_YEARS, Dater, Maps
+from climsignal.assessment.dater import FEWEST_DATED_YEARS, Dater
 from climsignal.assessment.drawing import Tallies
 from climsignal.assessment.findings.detection import FALSE_RATE, FEWEST_FOR_OWN_NULL, detection_steps
 from climsignal.assessment.findings.series import QUANTILES, fan
@@ -33,14 +33,14 @@ def find(plan: Plan, tallies: Tallies) -> xr.Dataset:
     for position, tally in enumerate(members):
         if np.isfinite(year := detected[position, middle]):
             steps = study.steps((int(year), int(year) + TELLING_YEARS - 1))
-            shifts[position] = dater.attribute(*(_mean_maps(dater, one, steps) for one in (tally, reference)))
+            shifts[position] = dater.attribute(*(_mean_maps(one, steps) for one in (tally, reference)))
         if np.isfinite(year := late[position, middle]):
-            left[position] = dater.unexplained(_mean_maps(dater, tally, compared), year)
+            left[position] = dater.unexplained(_mean_maps(tally, compared), year)
     years = np.arange(study.years[0], study.years[1] + 1)
     fields = {
         "date": (("pathway", "quantile", "year"), [fan(tally.rows["date"]) for tally in members]),
         "looks_like": (("pathway", "quantile"), late, {"long_name": "Mean date of the compared years"}),
-        "unfamiliar": ("pathway", [tally.rows["undatable"][:, compared].mean() for tally in members]),
+        "unfamiliar": ("pathway", [_unfamiliar_share(tally, compared) for tally in members]),
         "detection_year": (("pathway", "quantile"), detected, {"long_name": "Infinite if never told apart"}),
         "detected": (
             ("pathway", "year"),
@@ -83,9 +83,14 @@ def _detection(study: Study, position: int, members: list[Tally]) -> np.ndarray:
     return usual_years[0] + detection_steps(own, usual, step)
 
 
-def _mean_maps(dater: Dater, tally: Tally, steps: slice) -> Maps:
+def _unfamiliar_share(tally: Tally, steps: slice) -> float:
+    dated = np.isfinite(tally.rows["date"][:, steps])
+    return tally.rows["unfamiliar"][:, steps][dated].sum() / max(dated.sum(), 1)
+
+
+def _mean_maps(tally: Tally, steps: slice) -> np.ndarray:
     total, count = (tally.sums[name][:, steps].sum(axis=1) for name in ("dated_maps", "dated_count"))
-    return dict(zip(dater.features, total / np.where(count > 0, count, np.nan), strict=True))
+    return total / np.where(count > 0, count, np.nan)
 
 
 def _regions(dater: Dater) -> dict[str, np.ndarray]:

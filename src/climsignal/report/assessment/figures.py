@@ -44,7 +44,7 @@ def _fans(ax: Any, results: xr.Dataset, fans: xr.DataArray, label: str) -> None:
         touching = np.convolve(outside, [1, 1, 1], "same") > 0
         ax.plot(years, np.where(outside, np.nan, middle), color=colour, linewidth=1.5)
         ax.plot(years, np.where(touching, middle, np.nan), color=colour, linewidth=1.5, linestyle=":")
-    ax.set(xlabel="Year", ylabel=label, xlim=(years[0], years[-1]))
+    ax.set(xlabel="Year", ylabel=textwrap.fill(label, 26), xlim=(years[0], years[-1]))
 
 
 def course_figure(results: xr.Dataset) -> Figure:

@@ -29,7 +29,7 @@ def ratio(value: float) -> str:
 
 
 def kelvin(change: float) -> str:
-    return f"{round(float(change), 1) + 0:+.1f} K".replace("-", "−")
+    return f"{round(float(change), 1) + 0:+.1f} K"
 
 
 def quoted(name: object) -> str:
@@ -91,7 +91,7 @@ def _risks(own: xr.Dataset, reference: xr.Dataset) -> str:
     ):
         names = own["goal"].values[clear.values]
         changes = [
-            f"{quoted(name)} ({_number(reference['chance'].sel(goal=name).item())} → "
+            f"{quoted(name)} (from {_number(reference['chance'].sel(goal=name).item())} to "
             f"{percent(own['chance'].sel(goal=name).item())})"
             for name in names
         ]
