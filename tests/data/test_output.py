@@ -24,7 +24,7 @@ def ensemble(runs=2, steps=14):
     data = regular_grid(3, 4).assign_coords(monthly_axis(2000 * 12 + np.arange(steps)))
     data = data.assign_coords(simulation_axis([("M", "ssp245", f"{run:03}") for run in range(runs)]))
     values = np.random.default_rng(0).normal(280, 5, (runs, steps, 3, 4)).astype("float32")
-    values[0, 0, 0, 0] = np.nan
+    values[0, 1, 0, 0] = np.nan
     return data.assign(tas=(DIMS, values, {"units": "K"}), orog=(DIMS[2:], np.ones((3, 4)), {"units": "m"}))
 
 

@@ -175,9 +175,13 @@ def _time_bounds(data: xr.Dataset) -> list[list[cftime.datetime]]:
 
 
 def _write_long_table(data: xr.Dataset, path: Path) -> None:
-    """One row for each run, step and cell that has a value. What attributes would say is in columns."""
+    """One row for each run, step and cell that has a value. What attributes would say is in columns.
+
+    The first map keeps its empty cells too, so that the whole grid can be read back.
+    """
     dims = _row_dims(data)
     keys = [key for key in _CSV_KEYS if key in data.coords]
+    cell_count = math.prod(data.sizes[dim] for dim in dims if dim not in ("simulation", "time"))
     timed = [name for name, field in data.items() if "time" in field.dims]
     for number, place in enumerate(track(_slabs(data, _CSV_SLAB_BYTES), "Writing")):
         slab = data.isel(place).compute()
@@ -188,7 +192,8 @@ def _write_long_table(data: xr.Dataset, path: Path) -> None:
             if name in data.data_vars:
                 columns |= _as_columns(data[name].attrs, _CSV_FIELD_ATTRIBUTES, f"{name}_")
         table = pd.DataFrame(columns | _as_columns(data.attrs, _CSV_ATTRIBUTES))
-        write_csv(table.dropna(how="all", subset=timed), path, append=number > 0)
+        first_map = np.arange(len(table)) < (cell_count if number == 0 else 0)
+        write_csv(table[first_map | table[timed].notna().any(axis=1)], path, append=number > 0)
 
 
 def _row_dims(data: xr.Dataset) -> list[str]:
