@@ -55,7 +55,7 @@ def analyse_runs(
 def explained(trained: Trained, maps: Maps, years: Sequence[int], target: float | None = None) -> xr.Dataset:
     """`explain_years`, with names that can stand beside the composites."""
     cases = explain_years(trained, maps, years, target)
-    return cases.rename({name: f"case_{name}" for name in cases.data_vars})
+    return cases.rename({name: f"case_{name}" for name in cases.data_vars if "case" in cases[name].dims})
 
 
 def analyse_fit(

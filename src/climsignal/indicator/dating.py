@@ -71,11 +71,13 @@ def detect(trained: Trained, maps: Maps, present: np.ndarray, control: Maps | No
             )
         values = maps.values[run, held]
         values += climate - values[anchored].mean(0, dtype=float)
-        shift = detection.trailing_shift(
-            trained.judges(fold).date(torch.from_numpy(values)).numpy(), anchored
-        )
-        shifts[run, held], thresholds[run, held] = shift, known[held.tobytes()]
-        found[run] = detection.emergence(shift, known[held.tobytes()], years)
+        judges = trained.judges(fold)
+        dates = judges.date(torch.from_numpy(values)).numpy()
+        # Early dates can drag down the anchor's mean date. A map no later than its mean map has not left it.
+        floor = judges.date(torch.from_numpy(climate[None])).item() - dates[anchored].mean()
+        shift, threshold = detection.trailing_shift(dates, anchored), np.maximum(known[held.tobytes()], floor)
+        shifts[run, held], thresholds[run, held] = shift, threshold
+        found[run] = detection.emergence(shift, threshold, years)
     variables = {
         "date_shift": (_EACH_MAP, shifts, {"long_name": "Ten-year mean date less the base period's (years)"}),
         "date_shift_threshold": (_EACH_MAP, thresholds, {"long_name": "95th percentile without forcing"}),

@@ -64,6 +64,12 @@ class Trained:
         return Aligner(self.settings, self.layout, self.climate)
 
     @property
+    def even_share(self) -> np.ndarray:
+        """(feature,): each cell's relevance if no place mattered more. Only the default weights by area."""
+        share = self.layout.area_share
+        return share if self.settings.recipe == "default" else np.full_like(share, 1 / len(share))
+
+    @property
     def noises(self) -> list[Noise]:
         return [Noise(self.committee.only(fold), [drive]) for fold, drive in self.noise]
 

@@ -21,6 +21,7 @@ from climsignal.runtime.notices import notify
 _LEAST_YEARS_FOR_DEVIATION = 10
 MAP_NAMES = {
     "anomaly": "The map, less the baseline",
+    "departure": "The map, less the training runs' mean map of the target year",
     "lrp": "Relevance (LRP α1β0) for the winning class; sums to one",
     "lrp_all_classes": "Relevance (LRP α1β0) summed over the classes; sums to one",
     "lrp_epsilon": "Signed relevance (LRP-ε) for the winning class's logit",
@@ -49,6 +50,10 @@ def baseline_map(trained: Trained) -> np.ndarray:
     return trained.climate.during(baseline_period(trained))
 
 
+def even_share(trained: Trained) -> xr.DataArray:
+    return trained.layout.unstack(trained.even_share, long_name="Relevance if no place mattered more")
+
+
 def explain_years(trained: Trained, maps: Maps, years: Sequence[int], target: float | None) -> xr.Dataset:
     """On `case`: each of `years` in each run that has it. `target` is the map's own year unless given."""
     present, cases = maps.present, []
@@ -66,6 +71,7 @@ def explain_years(trained: Trained, maps: Maps, years: Sequence[int], target: fl
     }
     variables |= {name: ("case", [f[name] for f in found], {"long_name": t}) for name, t in _NUMBERS.items()}
     variables["probability"] = (("case", "decade"), np.stack([each["probability"] for each in found]))
+    variables["even_share"] = even_share(trained)
     coords = {
         **layout.cells.grid.coords,
         "case_simulation": ("case", [maps.names[run] for run, _ in cases]),
@@ -98,6 +104,7 @@ def _explain(
     return {
         **{method: attribute(judges, values, method, baseline)[0].numpy() for method in METHODS},
         "anomaly": (values[0] - baseline).numpy(),
+        "departure": departure.numpy(),
         "change": changes[0],
         "change_in_deviations": changes[0] / _deviation(trained, maps, held, run),
         "guided_change": changes[1],

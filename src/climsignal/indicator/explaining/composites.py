@@ -10,7 +10,7 @@ from scipy.stats import rankdata
 
 from climsignal.indicator.committee import Committee
 from climsignal.indicator.explaining.attribution import METHODS, attribute, mean_for_each_network
-from climsignal.indicator.explaining.cases import MAP_NAMES, baseline_map
+from climsignal.indicator.explaining.cases import MAP_NAMES, baseline_map, even_share
 from climsignal.indicator.inputs.layout import Layout, Maps
 from climsignal.indicator.networks import in_batches
 from climsignal.indicator.trained import Trained
@@ -34,7 +34,7 @@ def composites(trained: Trained, maps: Maps, accurate: np.ndarray, null: Committ
     baseline = torch.from_numpy(baseline_map(trained))
     names = [*METHODS, *(f"{method}_agreement" for method in METHODS), "lrp_above_null"]
     found = {name: np.full((len(years), features), np.nan, np.float32) for name in names}
-    counts = []
+    counts, even = [], trained.even_share
     for row, year in enumerate(track(years, "Explaining the dates")):
         chosen = torch.from_numpy(maps.values[accurate & (abs(maps.years - year) <= WINDOW_YEARS)])
         counts.append(len(chosen))
@@ -44,7 +44,7 @@ def composites(trained: Trained, maps: Maps, accurate: np.ndarray, null: Committ
             each = mean_for_each_network(trained.committee, chosen, method, baseline).numpy()
             found[method][row] = mean = each.mean(0)
             signed = method in ("lrp_epsilon", "integrated_gradients")
-            found[f"{method}_agreement"][row] = (each * mean > 0 if signed else each > 1 / features).mean(0)
+            found[f"{method}_agreement"][row] = (each * mean > 0 if signed else each > even).mean(0)
         by_chance = mean_for_each_network(null, chosen, "lrp").amax(0).numpy()
         found["lrp_above_null"][row] = found["lrp"][row] > by_chance
     texts = MAP_NAMES | {"lrp_above_null": "1 where relevance passes that of every shuffled-year network"}
@@ -53,6 +53,7 @@ def composites(trained: Trained, maps: Maps, accurate: np.ndarray, null: Committ
         name: trained.layout.unstack(values, ["composite_year"], long_name=texts.get(name, agreement))
         for name, values in found.items()
     }
+    variables["even_share"] = even_share(trained)
     forced = trained.climate.forced(years) - baseline.numpy()
     variables["forced_change"] = trained.layout.unstack(forced, ["composite_year"], long_name="Mean change")
     return xr.Dataset(variables, {"composite_year": years}).assign(composite_count=("composite_year", counts))
@@ -67,7 +68,7 @@ def relevance_percentiles(
     year_of_map = maps.years[np.nonzero(accurate)[1]]
     percentiles = []
     for some in in_batches(torch.from_numpy(maps.values[accurate])):
-        relevance, fields = attribute(trained.committee, some, "lrp").numpy(), []
+        relevance, fields = attribute(trained.committee, some, "lrp").numpy() / trained.even_share, []
         for used, part in zip(layout.used, layout.parts, strict=True):
             ranks = 100 * (rankdata(relevance[:, part], axis=1) - 0.5) / used.sum()
             total = weights[:, used].sum(1)

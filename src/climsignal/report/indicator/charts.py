@@ -88,7 +88,7 @@ def records_figure(runs: xr.Dataset) -> Figure:
             continue
         if run["earliest_year"].notnull().any():
             band = run["earliest_year"], run["latest_year"]
-            left.fill_between(years, *band, color=COLOURS[5], alpha=0.35, linewidth=0, label="90 % interval")
+            left.fill_between(years, *band, color=COLOURS[5], alpha=0.35, linewidth=0, label="90% interval")
         left.plot(years, run["predicted_year"], ".", color=COLOURS[0], markersize=5, label="Date")
         if strange.any():
             dates = run["predicted_year"][strange]

@@ -23,7 +23,7 @@ _METHODS = {
 }
 _DETECTION = (
     "A record is detected when the mean date of its last ten years has moved further from that of its base "
-    "period than in 95 % of unforced records, so one unforced record in twenty is detected falsely. The year "
+    "period than in 95% of unforced records, so one unforced record in twenty is detected falsely. The year "
     "given is the one from which it stays beyond. The unforced records have the spectrum of the {null}, and "
     "are rebased as the data are. Detection does not say which forcing is the cause."
 )
@@ -100,7 +100,7 @@ def _skill(report: Report, results: xr.Dataset, metrics: Mapping[str, Any]) -> N
             "test_mae_years": "Networks",
             "global_mean_mae_years": "Global mean alone",
             "ridge_mae_years": "Ridge regression",
-            "interval90_coverage": "Coverage of 90 % intervals",
+            "interval90_coverage": "Coverage of 90% intervals",
             "interval90_width_years": "Their mean width",
         }
         rows = {"All": metrics} | {f"{era['first']}–{era['last']}": era for era in metrics["eras"]}
@@ -120,26 +120,23 @@ def _spaced(years: np.ndarray, count: int) -> np.ndarray:
 def _patterns(report: Report, results: xr.Dataset, atlas: Atlas) -> None:
     report.section(
         "What the networks look at",
-        "Each map averages the relevance of the N maps, within two years of the year shown, that all networks "
-        f"together date to within two years. Maps with N under {charts.THIN_SAMPLE} are mostly weather. "
-        "Relevance marks reliable indicators of the year, not the largest change.",
+        "Each map averages the relevance of the N maps, within two years of the year shown, that all "
+        f"networks together date to within two years. Maps with N under {charts.THIN_SAMPLE} are mostly "
+        "weather. Relevance marks reliable indicators of the year, not the largest change.",
     )
     years = results["composite_year"].values[results["composite_count"].values > 0]
     if not len(years):
         report.paragraphs("No map was dated that accurately, so there is nothing to average.")
         return
-    features = int(results["forced_change"][0].count())
     dots = (
         f"Dots: {panels.AGREEMENT:.0%} of the networks give more than an even share, and relevance exceeds "
         f"that of all {results.attrs['null_networks']} networks trained on shuffled years."
     )
     for name, field in _fields(results):
-        shown = panels.relevance_panels(field, _spaced(years, _COMPOSITES_SHOWN), features)
+        shown = panels.relevance_panels(field, _spaced(years, _COMPOSITES_SHOWN))
         report.figure(f"relevance-{name}", atlas.figure(shown, 3), f"LRP α1β0 for {name}. {dots}")
         steps = _spaced(years, max(_COMPOSITES_SHOWN, _MOST_FRAMES // results.sizes["field"]))
-        pairs = zip(
-            panels.forced_panels(field, steps), panels.relevance_panels(field, steps, features), strict=True
-        )
+        pairs = zip(panels.forced_panels(field, steps), panels.relevance_panels(field, steps), strict=True)
         report.slider(
             f"years-{name}",
             ((str(year), atlas.figure(pair)) for year, pair in zip(steps, pairs, strict=True)),
@@ -151,7 +148,8 @@ def _patterns(report: Report, results: xr.Dataset, atlas: Atlas) -> None:
             f"signed-{name}",
             atlas.figure(panels.signed_panels(field, signed), len(signed)),
             f"Signed attributions for {name}. Integrated gradients start from the training runs' mean map of "
-            f"{results.attrs['baseline_period']}. Dots: {panels.AGREEMENT:.0%} of the networks agree on the sign.",
+            f"{results.attrs['baseline_period']}. Dots: {panels.AGREEMENT:.0%} of the networks agree on "
+            "the sign.",
         )
     if results.sizes["place"]:
         report.figure(
@@ -166,8 +164,8 @@ def _patterns(report: Report, results: xr.Dataset, atlas: Atlas) -> None:
     }
     report.table(
         pd.DataFrame(table),
-        "Faithfulness: how far a date moves when 5, 10 or 20 % of the cells are set to the method's baseline. "
-        "Trust a method's maps only as far as its cells matter more than random ones.",
+        "Faithfulness: how far a date moves when 5, 10 or 20% of the cells are set to the method's "
+        "baseline. Trust a method's maps only as far as its cells matter more than random ones.",
         "faithfulness",
     )
 
@@ -180,7 +178,8 @@ def _cases(report: Report, results: xr.Dataset, atlas: Atlas) -> None:
         "Backward optimisation changes a map until it is given its target date. It is a counterfactual, and "
         "sees only the part of a bias that changes the date. The plain change goes where the networks are "
         "most sensitive; the guided change favours the cells that differ most from the training runs. "
-        f"Anomalies and integrated gradients are from those runs' mean map of {results.attrs['baseline_period']}.",
+        "Anomalies and integrated gradients are measured from those runs' mean map of "
+        f"{results.attrs['baseline_period']}.",
         f"The first {_CASES_SHOWN} maps are drawn; results.nc has all."
         * (results.sizes["case"] > _CASES_SHOWN),
     )
@@ -188,13 +187,12 @@ def _cases(report: Report, results: xr.Dataset, atlas: Atlas) -> None:
     report.figure(
         "classes", charts.classes_figure(shown), "Probability of each decade. Dotted: the true year."
     )
-    features = int(results["case_anomaly"][0].count())
     for number in range(shown.sizes["case"]):
         for name, case in _fields(shown.isel(case=number)):
             outcome = "converged" if case["case_converged"] else "did not converge"
             report.figure(
                 f"case-{number + 1}-{name}",
-                atlas.figure(panels.case_panels(case, features), 3),
+                atlas.figure(panels.case_panels(case), 3),
                 f"{charts.case_name(case)}, {name}. The optimisation toward "
                 f"{case['case_target_year'].item():.0f} {outcome}.",
             )
@@ -213,6 +211,6 @@ def _simpler_views(report: Report, results: xr.Dataset, atlas: Atlas) -> None:
         report.figure(
             f"signal-{name}",
             atlas.figure(panels.signal_panels(field), 3),
-            f"Change in {name} since {results['signal'].attrs['since']}; that over the year-to-year deviation "
-            "of those first years; and that over the range of the change.",
+            f"Change in {name} since {results['signal'].attrs['since']}; that over the year-to-year "
+            "deviation of those first years; and that over the range of the change.",
         )

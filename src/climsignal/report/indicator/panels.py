@@ -24,9 +24,9 @@ def _limits(values: xr.DataArray, signed: bool) -> tuple[float, float]:
     return (-reach if signed else 0.0), reach
 
 
-def relevance_panels(results: xr.Dataset, years: np.ndarray, features: int) -> list[MapPanel]:
+def relevance_panels(results: xr.Dataset, years: np.ndarray) -> list[MapPanel]:
     """Figures 6 and 8, on one scale."""
-    relevance = results["lrp"] * features
+    relevance = results["lrp"] / results["even_share"]
     trusted = (results["lrp_agreement"] >= AGREEMENT) & (results["lrp_above_null"] == 1)
     limits = _limits(relevance, signed=False)
     return [
@@ -99,7 +99,7 @@ def signal_panels(results: xr.Dataset) -> list[MapPanel]:
     return panels
 
 
-def case_panels(case: xr.Dataset, features: int) -> list[MapPanel]:
+def case_panels(case: xr.Dataset) -> list[MapPanel]:
     """Figures 10 and 11 for one map."""
     optimised, anomaly = case["case_anomaly"] + case["case_change"], case["case_anomaly"]
     dates = (f"dated {case[f'case_{key}_year'].item():.0f}" for key in ("predicted", "optimised"))
@@ -107,7 +107,7 @@ def case_panels(case: xr.Dataset, features: int) -> list[MapPanel]:
     guided = "Guided change" + ("" if case["case_guided_converged"] else " (not converged)")
     return [
         _change(case, anomaly, f"The map, {next(dates)}", "Anomaly", limits=_limits(anomaly, True)),
-        MapPanel(case["case_lrp"] * features, "LRP α1β0", _RELEVANCE, "amount"),
+        MapPanel(case["case_lrp"] / case["even_share"], "LRP α1β0", _RELEVANCE, "amount"),
         MapPanel(case["case_integrated_gradients"], "Integrated gradients", "Years added to the date"),
         _change(case, optimised, f"Optimised, {next(dates)}", "Anomaly", limits=_limits(anomaly, True)),
         change,
@@ -115,5 +115,6 @@ def case_panels(case: xr.Dataset, features: int) -> list[MapPanel]:
             case["case_change_in_deviations"], "The same, standardised", "Standard deviations", change.colours
         ),
         MapPanel(case["case_lrp_epsilon"], "LRP-ε", "Part of the winning class's logit"),
+        _change(case, case["case_departure"], "The map less the training runs'", "Departure"),
         _change(case, case["case_guided_change"], guided, "Guided change"),
     ]

@@ -33,7 +33,7 @@ def fit_finding(results: xr.Dataset, metrics: Mapping[str, Any]) -> str:
             f"{metrics['ridge_mae_years']:.1f}."
         )
     if np.isfinite(metrics["interval90_coverage"]):
-        skill += f" The 90 % intervals hold the true year for {metrics['interval90_coverage']:.0%} of maps."
+        skill += f" The 90% intervals hold the true year for {metrics['interval90_coverage']:.0%} of maps."
     observed = (
         _record(record, results["observed_date_shift"][row])
         for row, record in enumerate(metrics["observations"])
@@ -71,7 +71,7 @@ def _range(values: pd.Series, style: str) -> str:
 
 def _last_date(last: xr.Dataset) -> str:
     earliest, latest = last["earliest_year"].item(), last["latest_year"].item()
-    interval = f" (90 %: {earliest:.0f}–{latest:.0f})" if np.isfinite(earliest) else ""
+    interval = f" (90%: {earliest:.0f}–{latest:.0f})" if np.isfinite(earliest) else ""
     return f"Its {last['year'].item()} is dated {last['predicted_year'].item():.0f}{interval}."
 
 
