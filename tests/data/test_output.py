@@ -15,6 +15,7 @@ from climsignal.data import output
 from climsignal.data.axes import monthly_axis, simulation_axis
 from climsignal.data.output import write_csv, write_dataset
 from climsignal.runtime.errors import InputError
+from climsignal.runtime.notices import collect_notices
 from climsignal.sphere.cells import regular_grid
 
 DIMS = ("simulation", "time", "lat", "lon")
@@ -61,6 +62,14 @@ def test_a_table_has_a_row_for_each_value(tmp_path, monkeypatch):
     for column in ("member", "year", "month", "lat", "lon", "tas"):
         assert table[column].tolist() == expected[column].tolist()
     assert (set(table["tas_units"]), set(table["synthetic"])) == ({"K"}, {"yes"})
+
+
+@pytest.mark.parametrize("name", ["out.nc", "out.csv"])
+def test_a_variable_with_no_value_is_pointed_out(tmp_path, name):
+    data = ensemble().assign(pr=lambda data: data["tas"] * np.nan)
+    with collect_notices() as notices:
+        write_dataset(data.chunk(), tmp_path / name)
+    assert [notice[:28] for notice in notices] == ["Every value of pr is missing"]
 
 
 def test_text_stays_text_in_a_spreadsheet(tmp_path):

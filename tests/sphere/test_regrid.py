@@ -129,6 +129,13 @@ def test_a_regional_grid_fills_only_its_own_part(flat):
     assert set(found) == {(lat, lon) for lat in (35, 45) for lon in (345, 355, 5)}
 
 
+def test_data_too_small_to_fill_any_cell_are_refused():
+    data = with_field(rectilinear(np.array([1.5, 2.5]), np.array([1.5, 2.5])), [np.ones(4)])
+    with pytest.raises(InputError, match=r"at most 4\.0% of any cell"):
+        regrid(data, COARSE)
+    assert regrid(data, COARSE, least_coverage=0)["tas"].count() == 1
+
+
 def test_the_same_cells_in_another_order_are_not_smoothed(source):
     cells = Cells.of(source)
     data = with_field(source, [np.arange(len(cells))])

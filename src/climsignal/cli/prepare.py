@@ -76,7 +76,7 @@ def prepare(
 
 
 def _parse_boxes(texts: list[str]) -> dict[str, tuple[float, ...]]:
-    boxes = {}
+    boxes: dict[str, tuple[float, ...]] = {}
     for text in texts:
         name, _, numbers = text.replace("−", "-").rpartition("=")
         edges = re.split(r"\s*[,:]\s*", numbers.strip())

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from io import FileIO
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -21,6 +22,7 @@ Records = Callable[[np.ndarray], np.ndarray]
 
 _SHUFFLE, _DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
 _KNOWN_FILTERS = ((), (_DEFLATE,), (_SHUFFLE, _DEFLATE))
+_FAULTS: tuple[Any, ...] = (OSError, ValueError, KeyError, RuntimeError, zlib_ng.error)
 # Chunks this small cost more in Python than they do in the library.
 _LEAST_CHUNK_BYTES = 2**13
 
@@ -74,7 +76,7 @@ class _DirectRecords:
                 with self.path.open("rb", buffering=0) as file:
                     parts = [layout.read(file, self.leading, some[0], some[-1] + 1) for some in stretches]
                 return parts[0] if len(parts) == 1 else np.concatenate(parts)
-        except (OSError, ValueError, KeyError, RuntimeError, zlib_ng.error):
+        except _FAULTS:
             pass  # The library meets the same fault, and its caller explains it.
         return self.library(rows)
 
@@ -111,7 +113,7 @@ class _Layout:
         file.seek(offset)
         target = chunk.reshape(-1).view(np.uint8)
         if not self.filters:
-            if file.readinto(target) != chunk.nbytes:
+            if file.readinto(target.data) != chunk.nbytes:
                 raise OSError("The file ends within a chunk.")
             return
         plain = np.frombuffer(zlib_ng.decompress(file.read(length), bufsize=chunk.nbytes), np.uint8)

@@ -18,6 +18,7 @@ import zarr
 
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.limits import require_disk
+from climsignal.runtime.notices import notify
 from climsignal.runtime.progress import track
 
 ENDINGS = (".nc", ".nc4", ".zarr", ".csv")
@@ -82,8 +83,8 @@ def write_dataset(data: xr.Dataset, path: str | Path) -> None:
         for name, field in lazy.items()
     }
     with (_open_zarr if ending == ".zarr" else _open_netcdf)(data.assign(stand_ins), Path(path)) as arrays:
-        for place in track(_slabs(lazy, _SLAB_BYTES), "Writing"):
-            for name, field in lazy.isel(place).compute().items():
+        for place, slab in _computed_slabs(lazy, _SLAB_BYTES):
+            for name, field in slab.items():
                 arrays[name][tuple(place.get(str(dim), slice(None)) for dim in field.dims)] = field.values
 
 
@@ -121,6 +122,16 @@ def _zarr_chunks(field: xr.DataArray) -> tuple[int, ...]:
     step_bytes = field.nbytes // (field.sizes.get("simulation", 1) * field.sizes.get("time", 1))
     most = {"simulation": 1, "time": max(1, _ZARR_CHUNK_BYTES // step_bytes)}
     return tuple(min(size, most.get(str(dim), size)) for dim, size in field.sizes.items())
+
+
+def _computed_slabs(data: xr.Dataset, most_bytes: int) -> Iterator[tuple[dict[str, slice], xr.Dataset]]:
+    empty = list(map(str, data.data_vars))
+    for place in track(_slabs(data, most_bytes), "Writing"):
+        slab = data.isel(place).compute()
+        empty = [name for name in empty if slab[name].isnull().all()]
+        yield place, slab
+    if empty:
+        notify(f"Every value of {', '.join(empty)} is missing in the result. Look for gaps in the inputs.")
 
 
 def _slabs(data: xr.Dataset, most_bytes: int) -> list[dict[str, slice]]:
@@ -183,8 +194,7 @@ def _write_long_table(data: xr.Dataset, path: Path) -> None:
     keys = [key for key in _CSV_KEYS if key in data.coords]
     cell_count = math.prod(data.sizes[dim] for dim in dims if dim not in ("simulation", "time"))
     timed = [name for name, field in data.items() if "time" in field.dims]
-    for number, place in enumerate(track(_slabs(data, _CSV_SLAB_BYTES), "Writing")):
-        slab = data.isel(place).compute()
+    for number, (_, slab) in enumerate(_computed_slabs(data, _CSV_SLAB_BYTES)):
         sizes = {dim: slab.sizes[dim] for dim in dims}
         columns: dict[str, Any] = {}
         for name in map(str, [*keys, *data.data_vars]):

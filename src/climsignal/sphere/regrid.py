@@ -36,7 +36,18 @@ def regrid(data: xr.Dataset, target: Cells, least_coverage: float = LEAST_COVERA
         return _move(data, source, target, partial(np.take, indices=matches, axis=-1))
     if has_named_regions(source) or not is_rectilinear(target):
         raise InputError(_mismatch(source, target))
-    return average_onto(data, target, overlap_shares(source, target), least_coverage)
+    shares = overlap_shares(source, target)
+    if not _enough(most := shares.sum(axis=1).max(), least_coverage):
+        raise InputError(
+            f"The data cover at most {most:.1%} of any cell of the new grid, so every value would be "
+            "missing. Give data over a larger area; in `prepare`, choose a finer --grid, a --box, or "
+            "--least-coverage 0."
+        )
+    return average_onto(data, target, shares, least_coverage)
+
+
+def _enough(covered: np.ndarray, least_coverage: float) -> np.ndarray:
+    return (covered > 0) & (covered >= least_coverage - 1e-6)
 
 
 def matching_cells(source: Cells, target: Cells) -> np.ndarray | None:
@@ -117,7 +128,7 @@ def _average(
         if np.isnan(total).any():
             valid = ~np.isnan(columns)
             total, covered = shares @ np.where(valid, columns, 0), shares @ valid.astype(float)
-        enough = (covered > 0) & (covered >= least_coverage - 1e-6)
+        enough = _enough(covered, least_coverage)
         np.divide(total, covered, out=means[start : start + step].T, where=enough, casting="same_kind")
     return means
 

@@ -55,7 +55,7 @@ def _monthly_files(bucket: Bucket, case: str) -> dict[str, dict[str, Remote]]:
 def _spellings(held: list[str], selection: Selection, source: str) -> list[str]:
     """CESM's names for the variables. A sum that the case lacks, such as `pr`, is fetched as its parts."""
     known = {canonical_name(name) for name in held}
-    asked = []
+    asked: list[str] = []
     for name in selection.variables or ["tas"]:
         canonical = canonical_name(name)
         asked += [name] if canonical in known else SUMS.get(canonical, [name])

@@ -105,6 +105,7 @@ def _weighted_means(field: xr.Variable, steps: np.ndarray, weights: xr.Variable)
     ordered = field.transpose(*leading, ...)
     axis = len(leading) - 1
     days = weights.set_dims({**{dim: field.sizes[dim] for dim in leading[:-1]}, **weights.sizes}).values
+    means: np.ndarray | dask.array.Array
     if ordered.chunks is None:
         means = _average_months(ordered.values, steps, days)
     else:
