@@ -12,6 +12,7 @@ from climsignal.report.page import Report
 from climsignal.report.style import COLOURS, GREY, new_figure
 
 _ENDINGS = {"epochs": "its budget", "time": "the clock", "divergence": "divergence", "": "–"}
+_LABEL_BACKING = {"facecolor": "white", "linewidth": 0, "pad": 1}
 _MARKERS = "osD^vP<X>"
 
 
@@ -68,7 +69,7 @@ def _add_models(report: Report, result: xr.Dataset) -> None:
     report.figure(
         "models", _model_bars(result.sel(scenario=headline)), f"Errors in {headline}. Shorter is better."
     )
-    for scenario in result["scenario"].values:
+    for scenario in sorted(result["scenario"].values, key=lambda name: name != headline):
         report.table(
             _score_table(result.sel(scenario=scenario)), f"Scores in {scenario}.", f"scores-{scenario}"
         )
@@ -141,7 +142,8 @@ def _model_bars(scores: xr.Dataset) -> Figure:
     ):
         values = score.sel(variable=name)
         bars = ax.barh(models, values.sel(predictor=models), color=COLOURS[: len(models)])
-        ax.bar_label(bars, fmt="%.3g", label_type="center", color="white", fontsize=9)
+        ax.bar_label(bars, fmt="%.3g", padding=4, fontsize=9, bbox=_LABEL_BACKING)
+        ax.margins(x=0.2)
         if np.isfinite(level := values.sel(predictor=baseline).item()):
             style = ":" if baseline == "persistence" else "--"
             legend[baseline.replace("_", " ").capitalize()] = ax.axvline(
@@ -201,7 +203,7 @@ def _layer_chart(result: xr.Dataset) -> Figure:
 
 def _with_units(result: xr.Dataset, name: str) -> str:
     units = result["units"].sel(variable=name).item()
-    return str(name) if units == "1" else f"{name} ({units})"
+    return str(name) if units == "1" else f"{name}\N{NO-BREAK SPACE}({units})"
 
 
 def _whole(counts: xr.DataArray) -> list[str]:

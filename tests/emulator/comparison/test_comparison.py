@@ -3,7 +3,6 @@ import json
 import numpy as np
 import pytest
 import xarray as xr
-from distributed import LocalCluster
 
 from climsignal.emulator.comparison import compare, comparing
 from climsignal.emulator.comparison.contest import Contest
@@ -114,10 +113,9 @@ def test_an_interrupted_sweep_runs_only_what_is_left(short, swept, tmp_path, mon
     assert started[4:] == ["FiLMConv"]
 
 
-def test_two_workers_give_the_same_sweep(short, swept):
-    options = {"n_workers": 2, "threads_per_worker": 2, "host": "127.0.0.1", "scheduler_port": 0}
-    with LocalCluster(dashboard_address="127.0.0.1:0", **options) as cluster:
-        spread = compare(short, scheduler=cluster.scheduler_address, **SWEEP)
+def test_a_cluster_that_loses_a_worker_gives_the_same_sweep(short, swept, dying_cluster):
+    with dying_cluster("run_entry") as scheduler:
+        spread = compare(short, scheduler=scheduler, **SWEEP)
     xr.testing.assert_allclose(spread["layer_mae"], swept["layer_mae"], rtol=1e-2)
 
 

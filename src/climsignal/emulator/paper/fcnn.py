@@ -4,21 +4,20 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from itertools import combinations
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from torch import Tensor, nn
+from torch import Tensor
 
 from climsignal.data.forcing import AEROSOL_COLUMNS
 from climsignal.emulator.engine import Departure, ForcingYear
 from climsignal.emulator.layout import Layout
-from climsignal.emulator.paper.dense import fast_dtype
+from climsignal.emulator.paper.engine import PaperEngine
 from climsignal.emulator.paper.fitting import Lessons, seeded, skill
 from climsignal.emulator.paper.months import Month
 from climsignal.emulator.paper.perceptron import LAYERS, PAPER_UNITS, Perceptron, ThinnedNetwork
-from climsignal.emulator.paper.scaling import Scaling
 from climsignal.emulator.paper.scope import Scope, annual_inputs, tolerance
 from climsignal.emulator.runs import Run, RunSet
 from climsignal.emulator.settings import EmulatorSettings
@@ -37,23 +36,21 @@ _MONTHS = np.arange(12)
 
 @dataclass
 class FcnnState:
+    first_year: int
     members: Sequence[int]
     seed: int
     shuffled: tuple[str, np.random.Generator] | None = None
 
 
-class FcnnEngine:
+class FcnnEngine(PaperEngine):
     """A member is one dropout sample, and the paper's prediction is the mean of 48.
 
     Forcing columns other than aerosol are inputs only where the training scenarios differ in them.
     `summary["forcing_ranges"]` holds the least and greatest value of each of those.
     """
 
-    def __init__(
-        self, layout: Layout, settings: EmulatorSettings, summary: dict[str, Any], device: torch.device
-    ) -> None:
-        self.settings, self.summary, self.device = settings, summary, device
-        self.scope, self.dtype = Scope(**summary["scope"]), fast_dtype(device)
+    def _build(self, layout: Layout) -> None:
+        settings, summary = self.settings, self.summary
         self.ranges: dict[str, list[float]] = summary["forcing_ranges"]
         self.positions = layout.cells.positions
         shapes = np.polynomial.legendre.legvander(self.positions[:, 2], 2)
@@ -64,8 +61,7 @@ class FcnnEngine:
         units = settings.width or PAPER_UNITS
         with seeded(settings.seed):
             self.network = Perceptron(6 + len(self.ranges), len(layout.variables), units, settings.dropout)
-        self.scaling = Scaling(layout)
-        self.parts = nn.ModuleDict({"network": self.network, "scaling": self.scaling}).to(device).eval()
+        self.parts["network"] = self.network
 
     @classmethod
     def fit(cls, data: RunSet, settings: EmulatorSettings, device: torch.device, work: Path | None) -> Self:
@@ -81,39 +77,24 @@ class FcnnEngine:
         engine._learn(Lessons.of(data), work)
         return engine
 
-    @classmethod
-    def restore(
-        cls,
-        layout: Layout,
-        settings: EmulatorSettings,
-        summary: dict[str, Any],
-        weights: dict[str, Tensor],
-        device: torch.device,
-    ) -> Self:
-        engine = cls(layout, settings, summary, device)
-        engine.parts.load_state_dict(weights)
-        return engine
-
-    def weights(self) -> dict[str, Tensor]:
-        return self.parts.state_dict()
-
     def start(self, departure: Departure) -> FcnnState:
         if set(self.settings.inputs) <= set(AEROSOL_COLUMNS):
             # With no greenhouse column to compare, only its name says that a scenario is a known one.
             self.scope.check_scenario(departure.scenario)
+        self.scope.note_if_outside(departure.first_year)
         if departure.replicates is not None:
             raise InputError("fcnn draws no weather, so it gives no risks. Use --model default.")
-        if self.settings.dropout:
+        return FcnnState(departure.first_year, departure.members, departure.seed)
+
+    def step(self, state: FcnnState, forcing: ForcingYear) -> Tensor:
+        self.scope.check_year(forcing, self.settings.inputs)
+        if forcing.year == state.first_year and self.settings.dropout:
             notify(
                 f"An fcnn member is one dropout sample, and its prediction is the mean of "
                 f"{self.settings.fewest_members}. Their spread is uncalibrated uncertainty, not weather."
             )
-        elif len(departure.members) > 1:
+        elif forcing.year == state.first_year and len(state.members) > 1:
             notify("Without dropout, the members of an fcnn are all the same.")
-        return FcnnState(departure.members, departure.seed)
-
-    def step(self, state: FcnnState, forcing: ForcingYear) -> Tensor:
-        self.scope.check_year(forcing, self.settings.inputs)
         rows = [self._maps(forcing.year, _MONTHS, inputs) for inputs in forcing.inputs]
         return torch.stack(
             [self._draw(rows[n % len(rows)], state.seed, member) for n, member in enumerate(state.members)]
@@ -127,10 +108,6 @@ class FcnnEngine:
             name, generator = state.shuffled
             rows[..., self.columns[name]] = self._others(name, rows, generator)
         return self._mean(rows, state.seed)
-
-    def shuffle(self, state: FcnnState, name: str, rng: np.random.Generator) -> None:
-        """From now on `step_one_ahead` gets the input `name` from other dates or other cells."""
-        state.shuffled = name, rng
 
     def _others(self, name: str, rows: Tensor, generator: np.random.Generator) -> Tensor:
         columns = self.columns[name]
@@ -193,9 +170,6 @@ class FcnnEngine:
         for member in range(1, self.settings.fewest_members):
             total += self._draw(rows, seed, member)
         return (total / self.settings.fewest_members).float()
-
-    def _tensor(self, values: np.ndarray) -> Tensor:
-        return torch.tensor(values, dtype=torch.float32, device=self.device)
 
 
 def _differing_forcing(runs: Sequence[Run]) -> dict[str, list[float]]:

@@ -3,21 +3,20 @@
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from climsignal.data.forcing import AEROSOL_COLUMNS
 from climsignal.emulator.engine import Departure, ForcingYear
 from climsignal.emulator.layout import Layout
-from climsignal.emulator.paper.dense import fast_dtype
+from climsignal.emulator.paper.engine import PaperEngine
 from climsignal.emulator.paper.fitting import Lessons, seeded, skill
 from climsignal.emulator.paper.frozen import FrozenUNet
 from climsignal.emulator.paper.layers import PAPER_LAYER, layer_name, layer_type
 from climsignal.emulator.paper.months import Month
-from climsignal.emulator.paper.scaling import Scaling
 from climsignal.emulator.paper.scope import Scope
 from climsignal.emulator.paper.unet import PAPER_WIDTH, GraphUNet, Pyramid, training_bytes, weight_bytes
 from climsignal.emulator.runs import RunSet
@@ -41,16 +40,13 @@ class GcnnState:
     shuffled: tuple[str, np.random.Generator] | None = None
 
 
-class GcnnEngine:
+class GcnnEngine(PaperEngine):
     """Deterministic, with no forcing input: it knows the one scenario that it was trained on."""
 
     shuffled_inputs = ("month", "latitude", "altitude", "time")
 
-    def __init__(
-        self, layout: Layout, settings: EmulatorSettings, summary: dict[str, Any], device: torch.device
-    ) -> None:
-        self.settings, self.summary, self.device = settings, summary, device
-        self.scope, self.dtype = Scope(**summary["scope"]), fast_dtype(device)
+    def _build(self, layout: Layout) -> None:
+        settings, summary = self.settings, self.summary
         pyramid, variables = Pyramid.of(layout.cells), len(layout.variables)
         self.width = settings.width or PAPER_WIDTH
         needed = (
@@ -60,11 +56,9 @@ class GcnnEngine:
         inputs = len(self.shuffled_inputs) + variables
         with seeded(settings.seed):
             self.network = GraphUNet(pyramid, inputs, variables, self.width, layer_type(settings.layer))
-        self.scaling = Scaling(layout)
-        self.parts = nn.ModuleDict({"network": self.network, "scaling": self.scaling})
+        self.parts["network"] = self.network
         # A run with no initial state sets out from this straight line through the training Decembers.
         self.parts.register_buffer("december", torch.zeros(2, *layout.valid.shape))
-        self.parts.to(device).eval()
         altitude = layout.altitude / np.abs(layout.altitude).max(initial=1)
         self.places = self._tensor(np.column_stack([layout.cells.lat / 90, altitude]))
 
@@ -92,24 +86,9 @@ class GcnnEngine:
         engine._learn(Lessons.of(data), work, steps)
         return engine
 
-    @classmethod
-    def restore(
-        cls,
-        layout: Layout,
-        settings: EmulatorSettings,
-        summary: dict[str, Any],
-        weights: dict[str, Tensor],
-        device: torch.device,
-    ) -> Self:
-        engine = cls(layout, settings, summary, device)
-        engine.parts.load_state_dict(weights)
-        return engine
-
-    def weights(self) -> dict[str, Tensor]:
-        return self.parts.state_dict()
-
     def start(self, departure: Departure) -> GcnnState:
         self.scope.check_scenario(departure.scenario)
+        self.scope.note_if_outside(departure.first_year)
         if departure.replicates is not None:
             raise InputError(
                 "gcnn has no noise and no forcing input, so it gives no risks. Use --model default."
@@ -142,10 +121,6 @@ class GcnnEngine:
             months.append(self._next(state.network, clock, places, state.before))
             state.before = true
         return _finite(torch.stack(months), forcing.year)
-
-    def shuffle(self, state: GcnnState, name: str, rng: np.random.Generator) -> None:
-        """From now on `step_one_ahead` gets the input `name` from other dates or other cells."""
-        state.shuffled = name, rng
 
     def _clocks_and_places(self, state: GcnnState, year: int) -> tuple[np.ndarray, np.ndarray]:
         clocks, places = self.scope.clock(year, _MONTHS), self.places.cpu().numpy().copy()
@@ -210,9 +185,6 @@ class GcnnEngine:
         self, network: Callable[[Tensor], Tensor], clock: Tensor, places: Tensor, before: Tensor
     ) -> Tensor:
         return self.scaling.physical(network(self._features(clock, places, before))[0])
-
-    def _tensor(self, values: np.ndarray) -> Tensor:
-        return torch.tensor(values, dtype=torch.float32, device=self.device)
 
 
 def _finite(fields: Tensor, year: int) -> Tensor:

@@ -47,13 +47,18 @@ class Scope:
                 f"cannot run {scenario}. {_REMEDY}"
             )
 
-    def check_year(self, forcing: ForcingYear, columns: Sequence[str]) -> None:
-        """Refuse forcing that the network would ignore."""
-        if not self.first_year <= forcing.year <= self.last_year:
+    def note_if_outside(self, year: int) -> None:
+        if not self.first_year <= year <= self.last_year:
             notify(
                 f"This {self.model} was trained on {self.first_year}–{self.last_year}, and knows no other "
                 "years. Those outside are given the date of the nearest, so their climate stops changing."
             )
+
+    def check_year(self, forcing: ForcingYear, columns: Sequence[str]) -> None:
+        """Refuse forcing that the network would ignore."""
+        if forcing.year == self.last_year + 1:
+            self.note_if_outside(forcing.year)
+        if not self.first_year <= forcing.year <= self.last_year:
             return
         for column, series in self.forcing.items():
             known = np.array(series, dtype=float)
