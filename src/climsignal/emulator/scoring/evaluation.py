@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from climsignal.emulator.drawing import year_spans
 from climsignal.emulator.emulator import Emulator
 from climsignal.emulator.scoring.forecasts import Forecaster
 from climsignal.emulator.scoring.glossary import MEANINGS
@@ -13,7 +14,7 @@ from climsignal.emulator.scoring.importance import input_importance
 from climsignal.emulator.scoring.response import periods
 from climsignal.emulator.scoring.summary import REAL, map_scores
 from climsignal.emulator.scoring.tallies import MODES, Behaviour, Skill, Yardsticks, along
-from climsignal.emulator.scoring.trials import Trial, plan_trials, spans_in_words
+from climsignal.emulator.scoring.trials import Trial, plan_trials
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.limits import require_memory
 from climsignal.runtime.notices import notify
@@ -57,8 +58,7 @@ def evaluate(
     result = result.assign_coords(
         variable=list(emulator.layout.variables),
         units=("variable", [str(one.get("units", "1")) for one in attributes]),
-        **emulator.layout.cells.grid.coords,
-    )
+    ).assign_coords(emulator.layout.cells.grid.coords)
     for name, field in result.data_vars.items():
         field.attrs["long_name"] = MEANINGS[str(name)]
     synthetic = emulator.synthetic or runs.attrs.get("synthetic") == "yes"
@@ -92,9 +92,9 @@ def _score(
         extrapolated=result["year"].isin(skills[model].extrapolated),
         late_rmse_floor=("variable", real.response.late_noise(members)),
         real_members=len(trial.labels),
-        years=spans_in_words(trial.years),
-        early_years=spans_in_words(early),
-        late_years=spans_in_words(late),
+        years=year_spans(np.array(trial.years)),
+        early_years=year_spans(np.array(early)) if early else "",
+        late_years=year_spans(np.array(late)),
         weather_from="members" if trial.by_members else "years",
     )
     _warn(result, trial, skills[model].extrapolated)
@@ -103,7 +103,9 @@ def _score(
 
 def _warn(result: xr.Dataset, trial: Trial, extrapolated: list[int]) -> None:
     if extrapolated:
-        notify(f"{trial.scenario} lies outside what training covered in {spans_in_words(extrapolated)}.")
+        notify(
+            f"{trial.scenario} lies outside what training covered in {year_spans(np.array(extrapolated))}."
+        )
     shared = sum(count > 1 for count in trial.counts.values())
     if not shared:
         notify(f"No two members of {trial.scenario} cover the same year, so it has no noise floor.")

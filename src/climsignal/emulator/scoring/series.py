@@ -75,8 +75,8 @@ class SeriesTally:
         present = np.isfinite(values[:, :, 0, 0])
         if self._trial.by_members:
             count = present.sum(0)[:, None, None]
-            shared = np.array([self._trial.counts.get(year, 0) > 1 for year in self._years])[:, None, None]
-            scale = np.where(shared, np.sqrt(count / np.maximum(count - 1, 1)), np.nan)
+            shared = np.array([self._trial.counts.get(year, 0) > 1 for year in self._years.tolist()])
+            scale = np.where(shared[:, None, None], np.sqrt(count / np.maximum(count - 1, 1)), np.nan)
             return (values - np.nansum(values, 0) / count) * scale
         weather = np.full_like(values, np.nan)
         for row, known in enumerate(present):

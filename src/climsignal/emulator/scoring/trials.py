@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from climsignal.emulator.aerosol import STRATOSPHERIC
+from climsignal.emulator.drawing import year_spans
 from climsignal.emulator.emulator import Emulator
 from climsignal.emulator.layout import Layout
 from climsignal.emulator.runs import Run, RunSet
@@ -113,10 +114,6 @@ def consecutive(years: Sequence[int]) -> list[tuple[int, int]]:
     return [(int(piece[0]), int(piece[-1])) for piece in pieces if len(piece)]
 
 
-def spans_in_words(years: Sequence[int]) -> str:
-    return ", ".join(str(a) if a == b else f"{a}–{b}" for a, b in consecutive(years))
-
-
 def plan_trials(
     emulator: Emulator, runs: xr.Dataset, forcing: pd.DataFrame | None, scenario_map: Mapping[str, str] | None
 ) -> tuple[list[Trial], bool]:
@@ -136,7 +133,7 @@ def plan_trials(
     ]
     if unseen:
         for run in filter(seen.get, given):
-            years = spans_in_words(seen[run])
+            years = year_spans(np.array(seen[run]))
             notify(f"{run.label} is left out for {years}: the emulator was trained on those years.")
     else:
         notify(
@@ -187,7 +184,8 @@ def _without_copies(runs: Sequence[Run]) -> list[Run]:
     for run in sorted(runs, key=lambda run: -len(run.years)):
         repeated = {year for other in kept if other.scenario == run.scenario for year in _shared(run, other)}
         if repeated:
-            notify(f"{run.label} is left out for {spans_in_words(sorted(repeated))}: it repeats another run.")
+            years = year_spans(np.sort(list(repeated)))
+            notify(f"{run.label} is left out for {years}: it repeats another run.")
         kept += [run.part(*span) for span in consecutive(sorted(set(run.years) - repeated))]
     return kept
 
