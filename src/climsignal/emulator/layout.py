@@ -27,6 +27,13 @@ class Layout:
         return tuple(self.attributes)
 
     @property
+    def thermometer(self) -> int:
+        """The variable that best shows warming: a temperature, or failing that the first."""
+        return next(
+            (self.variables.index(name) for name in ("tas", "TS", "TSA") if name in self.variables), 0
+        )
+
+    @property
     def bounds(self) -> np.ndarray:
         """(2, variable) least and greatest possible values; infinite where there is no bound."""
         bounds = np.tile(np.array([[-np.inf], [np.inf]], np.float32), len(self.variables))

@@ -66,9 +66,9 @@ def fit_bootstrap(data: RunSet, sample: Sample, regression: Regression) -> Boots
 
 
 def _gains(regression: Regression) -> np.ndarray:
-    size, (annual, seasonal) = len(regression.noise_gains), regression.filters.transpose(1, 0, 2, 3)[:2]
-    filters = np.stack([annual, seasonal, seasonal, np.eye(size) - annual], axis=1)
-    gains = np.zeros((size + 1, *filters.shape[:2], size + 1))
-    gains[:-1, ..., :-1] = np.einsum("fd,vkde->fvke", regression.noise_gains, filters)
+    size, (annual, seasonal) = len(regression.unshrunk_gains), regression.gains.transpose(1, 0, 2, 3)[:2]
+    kinds = np.stack([annual, seasonal, seasonal, regression.unshrunk_gains - annual], axis=1)
+    gains = np.zeros((size + 1, *kinds.shape[:2], size + 1))
+    gains[:-1, ..., :-1] = kinds.transpose(2, 0, 1, 3)
     gains[-1, :, :-1, -1] = regression.years**-0.5
     return np.einsum("km,fvkd->mfvkd", _TERMS[_TERM_OF_KIND], gains)

@@ -6,19 +6,19 @@ that stand above the noise are kept.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from climsignal.emulator.coverage import input_scales
+from climsignal.emulator.default.penalty import RIDGE, choose_penalties
 from climsignal.emulator.default.sample import Sample, yearly_memory
 from climsignal.emulator.default.tensors import Tensors, axes, harmonics
 from climsignal.emulator.runs import RunSet
 from climsignal.runtime.progress import track
 
-# In years of data. Timescales that the runs cannot tell apart share the response between them.
-_RIDGE = 1.0
 _MOST_PATTERNS = 64
 _TERMS = harmonics()
 _ORDERS = (np.arange(12) + 1) // 2
@@ -53,10 +53,10 @@ class Regression:
 
     response: ForcedResponse
     years: int
-    noise_gains: np.ndarray
-    """(feature, direction): the effect of unit noise along each direction, before shrinking."""
-    filters: np.ndarray
-    """(variable, order, direction, direction): the shrinking, by order of harmonic."""
+    unshrunk_gains: np.ndarray
+    """(feature, direction): the effect on the coefficients of unit noise along each direction."""
+    gains: np.ndarray
+    """(variable, order of harmonic, feature, direction): the same after penalty and shrinking."""
     annual_patterns: np.ndarray
     """(variable, pattern): which patterns belong to the annual mean."""
 
@@ -72,44 +72,74 @@ def years_with_features(data: RunSet, description: str) -> Iterator[tuple[np.nda
 
 
 def fit_forced(data: RunSet, sample: Sample) -> Regression:
-    design = _Design(data)
+    design, years = _Design(data), data.month_count // 12
     climate, varies, coefficients = _regress(data, design)
-    variables, cells = climate.shape[1:]
-    loadings = np.zeros((12, design.size, variables, _MOST_PATTERNS))
-    patterns = np.zeros((variables, _MOST_PATTERNS, cells), np.float32)
-    annual = np.zeros((variables, _MOST_PATTERNS), bool)
-    filters = np.zeros((variables, _ORDERS[-1] + 1, design.size, design.size))
-    explaining = (design.features(sample.memory) @ design.to_response).astype(np.float32)
-    used = 1
-    for variable in range(variables):
+    features = design.features(sample.memory)
+    penalties = choose_penalties(sample, features.mean(1), data.layout, years)
+    explaining = (features @ design.to_response).astype(np.float32)
+    found, gains = [], []
+    for variable, penalty in enumerate(penalties):
         own = coefficients[:, :, variable]
         fitted = np.einsum("ymd,mdc->ymc", explaining, own[..., sample.cells], optimize=True)
         residuals = sample.values[:, :, variable] - climate[:, variable, sample.cells] - fitted
         noise = _TERMS @ np.tensordot(sample.block_sums, residuals, 1)
-        terms = np.tensordot(_TERMS.astype(np.float32), own, 1)
         area = data.layout.weights[variable, sample.cells]
-        found = []
-        for order in range(_ORDERS[-1] + 1):
-            mine = np.flatnonzero(order == _ORDERS)
-            signal = terms[mine][..., sample.cells]
-            directions, kept, strengths = _shrink(signal, noise[:, mine], area, design.freedom)
-            filters[variable, order] = directions * kept @ directions.T
-            found += [(strengths[i], t, directions[:, i], kept[i]) for i in kept.nonzero()[0] for t in mine]
-        found = sorted(found, key=lambda entry: -entry[0])[:_MOST_PATTERNS]
-        for index, (_, term, direction, share) in enumerate(found):
-            patterns[variable, index] = share * direction @ terms[term]
-            loadings[:, :, variable, index] = np.outer(_TERMS[term], design.to_response @ direction)
-            annual[variable, index] = term == 0
-        used = max(used, len(found))
+        patterns, own_gains = _patterns(own, noise, sample.cells, area, design, penalty)
+        found.append(patterns)
+        gains.append(own_gains)
+    count = max(1, *map(len, found))
+    loadings = np.zeros((12, design.size, len(found), count))
+    maps = np.zeros((len(found), count, climate.shape[-1]), np.float32)
+    annual = np.zeros((len(found), count), bool)
+    for variable, patterns in enumerate(found):
+        for index, (_, term, blend, pattern) in enumerate(patterns):
+            loadings[:, :, variable, index] = np.outer(_TERMS[term], blend)
+            maps[variable, index], annual[variable, index] = pattern, term == 0
     response = ForcedResponse.of(
         gains=design.gains,
         centres=design.centres,
-        loadings=loadings[..., :used],
-        patterns=patterns[:, :used],
+        loadings=loadings,
+        patterns=maps,
         climate=climate,
         varies=varies,
     )
-    return Regression(response, data.month_count // 12, design.noise_gains, filters, annual[:, :used])
+    return Regression(response, years, design.to_response * design.noise, np.array(gains), annual)
+
+
+class _Pattern(NamedTuple):
+    power: float
+    term: int
+    blend: np.ndarray
+    map: np.ndarray
+
+
+def _patterns(
+    coefficients: np.ndarray,
+    noise: np.ndarray,
+    cells: np.ndarray,
+    area: np.ndarray,
+    design: "_Design",
+    penalty: np.ndarray,
+) -> tuple[list[_Pattern], list[np.ndarray]]:
+    """One variable's strongest patterns, and its part of `Regression.gains`.
+
+    `coefficients` is (month, direction, cell). `noise` is (block, term, cell) on the sample's `cells`.
+    """
+    spreads, principal = np.linalg.eigh(design.gram + penalty)
+    to_response = principal / np.sqrt(spreads)
+    penalise = to_response.T @ np.linalg.inv(design.to_response).T
+    terms = penalise.astype(np.float32) @ np.tensordot(_TERMS.astype(np.float32), coefficients, 1)
+    freedom = np.sum((penalise * design.noise) ** 2)
+    found, gains = [], []
+    for order in range(_ORDERS[-1] + 1):
+        own = np.flatnonzero(order == _ORDERS)
+        directions, kept, powers = _shrink(terms[own][..., cells], noise[:, own], area, freedom)
+        blends, shares = to_response @ directions, (directions * kept).T.astype(np.float32)
+        gains.append(blends @ shares @ penalise * design.noise)
+        found += [
+            _Pattern(powers[i], t, blends[:, i], shares[i] @ terms[t]) for i in kept.nonzero()[0] for t in own
+        ]
+    return sorted(found, key=lambda pattern: -pattern.power)[:_MOST_PATTERNS], gains
 
 
 class _Design:
@@ -123,14 +153,14 @@ class _Design:
         self.centres = memory.reshape(len(memory), 12, -1).mean(0).astype(np.float32)
         features = self.features(memory)
         grams = np.einsum("ymf,ymg->mfg", features, features)
-        spreads, directions = np.linalg.eigh(grams.mean(0))
+        self.gram = grams.mean(0)
+        spreads, directions = np.linalg.eigh(self.gram)
         spreads = spreads.clip(min=0)
-        self.to_response = directions / np.sqrt(spreads + _RIDGE)
+        self.to_response = directions / np.sqrt(spreads + RIDGE)
         self.solvers = np.linalg.solve(
-            grams + _RIDGE * np.eye(self.size), directions * np.sqrt(spreads + _RIDGE)
+            grams + RIDGE * np.eye(self.size), directions * np.sqrt(spreads + RIDGE)
         )
-        self.freedom = float((spreads / (spreads + _RIDGE)).sum())
-        self.noise_gains = directions * np.sqrt(spreads) / (spreads + _RIDGE)
+        self.noise = np.sqrt(spreads / (spreads + RIDGE))
 
     def features(self, memory: np.ndarray) -> np.ndarray:
         return (memory.reshape(len(memory), 12, -1) - self.centres) * self.gains

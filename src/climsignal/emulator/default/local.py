@@ -52,8 +52,7 @@ def polynomial(coefficients: Tensor, at: Tensor) -> Tensor:
 
 
 def fit_local(data: RunSet, forced: ForcedResponse) -> LocalStatistics:
-    names, shape = data.layout.variables, forced.climate.shape
-    thermometer = next((names.index(name) for name in ("tas", "TS", "TSA") if name in names), 0)
+    thermometer, shape = data.layout.thermometer, forced.climate.shape
     centre, gain = _warmth_range(data, forced, thermometer)
     warmth_sums = torch.zeros(12, 2 * _POWERS - 1, shape[-1])
     bend, path, moments = (torch.zeros(12, _POWERS, *shape[1:]) for _ in range(3))
@@ -77,7 +76,7 @@ def fit_local(data: RunSet, forced: ForcedResponse) -> LocalStatistics:
     explained = (bend_fit * bend).sum(1) / variance
     trend = _least_squares(warmth_sums, (moments[:, :2] / variance[:, None]).float())
     return LocalStatistics.of(
-        thermometer=np.arange(len(names)) == thermometer,
+        thermometer=np.arange(shape[1]) == thermometer,
         warmth_centre=centre,
         warmth_gain=gain,
         spread=(moments[:, 0] / (years - 2)).sqrt(),

@@ -1,0 +1,76 @@
+"""How far a response may depart from pattern scaling, judged by leaving out long stretches of the runs.
+
+Under pattern scaling each input has one map, which grows with one blend of its memories. Further maps
+always fit the training runs better. But they also fit whatever the forcing table leaves out, such as
+pollution, which all members share and another scenario does not.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.linalg import block_diag, cholesky
+from scipy.optimize import nnls
+
+from climsignal.emulator.default.sample import Sample
+from climsignal.emulator.layout import Layout
+from climsignal.emulator.schedule import MEMORY_YEARS
+
+# In years of data. Timescales that the runs cannot tell apart share the response between them.
+RIDGE = 1.0
+# Ridges on the further maps, as shares of the years of data.
+_STIFFNESSES = 4.0 ** np.arange(-6, 1)
+
+
+def choose_penalties(sample: Sample, features: np.ndarray, layout: Layout, years: int) -> np.ndarray:
+    """(variable, feature, feature) ridges for `years` of data, from the sample's (year, feature) features."""
+    weights = np.sqrt(layout.weights[:, sample.cells])
+    maps = sample.values.mean(1, dtype=float) * weights
+    block_means, block_of_year = sample.block_sums**2, sample.block_sums.argmax(0)
+    losses = np.zeros((len(_STIFFNESSES), len(weights)))
+    for left_out in _long_stretches(sample):
+        kept = ~left_out[block_of_year]
+        gram, products, centre, climate = _moments(features[kept], maps[kept])
+        scaling = _scaling(gram, products[:, layout.thermometer])
+        asked = block_means[left_out] @ features - centre
+        truth = np.tensordot(block_means[left_out], maps, 1) - climate
+        for row, stiffness in enumerate(_STIFFNESSES):
+            reach = np.linalg.solve(gram + _penalty(scaling, stiffness * kept.sum()), asked.T).T
+            losses[row] += np.log(np.square(np.tensordot(reach, products, 1) - truth).sum((0, 2)) + 1e-30)
+    gram, products, _, _ = _moments(features, maps)
+    scaling = _scaling(gram, products[:, layout.thermometer])
+    return np.stack([_penalty(scaling, _STIFFNESSES[best] * years) for best in losses.argmin(0)])
+
+
+def _long_stretches(sample: Sample) -> Iterator[np.ndarray]:
+    """Masks of blocks: each scenario, its first half and its second half, in all members at once."""
+    scenarios = np.array([block.scenario for block in sample.blocks])
+    middles = np.array([(block.first_year + block.last_year) / 2 for block in sample.blocks])
+    for scenario in np.unique(scenarios):
+        own = scenarios == scenario
+        late = middles > (middles[own].min() + middles[own].max()) / 2
+        yield from (mask for mask in (own, own & late, own & ~late) if mask.any() and not mask.all())
+
+
+def _moments(features: np.ndarray, maps: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    centred = features - features.mean(0)
+    return centred.T @ centred, np.tensordot(centred.T, maps, 1), features.mean(0), maps.mean(0)
+
+
+def _scaling(gram: np.ndarray, products: np.ndarray) -> np.ndarray:
+    """The projection on each input's blend of memories, from (feature, cell) `products` with temperature.
+
+    No memory has a negative weight, as in any stack of layers that share heat.
+    """
+    size, ridged = len(MEMORY_YEARS), gram + RIDGE * np.eye(len(gram))
+    coefficients, projections = np.linalg.solve(ridged, products), []
+    for own in np.arange(len(gram)).reshape(-1, size):
+        root = cholesky(ridged[np.ix_(own, own)])
+        series = root @ coefficients[own]
+        leading = np.linalg.eigh(series @ series.T)[1][:, -1]
+        blend = min((nnls(root, sign * leading) for sign in (1, -1)), key=lambda fit: fit[1])[0]
+        projections.append(np.outer(blend, blend) / (blend @ blend))
+    return block_diag(*projections)
+
+
+def _penalty(scaling: np.ndarray, ridge: float) -> np.ndarray:
+    return RIDGE * scaling + max(ridge, RIDGE) * (np.eye(len(scaling)) - scaling)
