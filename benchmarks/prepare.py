@@ -1,6 +1,8 @@
 """Monthly 192×288 files to one file of annual 4° maps, against xarray with xarray-regrid."""
 
 import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -42,13 +44,26 @@ def write_runs(folder: Path, storage: dict) -> None:
             )
 
 
-def with_xarray(folder: Path, out: Path) -> None:
-    """Lazy, in chunks of whole years, with the time mean first so that a twelfth of the maps is regridded.
+def by_resampling(tas: xr.DataArray) -> xr.DataArray:
+    """Day-weighted years as xarray's users take them: right on any calendar, from any first month."""
+    days = tas["time"].dt.days_in_month.astype("f4")
+    return (tas * days).resample(time="YS").sum(skipna=False) / days.resample(time="YS").sum()
 
-    The files are on the no-leap calendar with no gaps, so one row of weights serves every year.
-    """
+
+def by_twelves(tas: xr.DataArray) -> xr.DataArray:
+    """The fastest way that we found in xarray. It holds only for whole no-leap years, as these are."""
+    shares = (tas["time"].dt.days_in_month / 365).astype("f4")
+    return (tas * shares).coarsen(time=12).reduce(np.sum)
+
+
+BASELINES = {"`resample`": by_resampling, "`coarsen`, tuned to these files": by_twelves}
+
+
+def with_xarray(folder: Path, out: Path, annual_mean: Callable[[xr.DataArray], xr.DataArray]) -> None:
+    """Lazy, in chunks of whole years, with the time mean first so that a twelfth of the maps is regridded."""
     members = [sorted(folder.glob(f"*_r{member}i*")) for member in range(1, MEMBERS + 1)]
-    tas = xr.open_mfdataset(
+    target = xr.Dataset(coords={"lat": np.arange(-88.0, 90, 4), "lon": np.arange(2.0, 360, 4)})
+    with xr.open_mfdataset(
         members,
         combine="nested",
         concat_dim=["member", "time"],
@@ -57,38 +72,40 @@ def with_xarray(folder: Path, out: Path) -> None:
         coords="minimal",
         compat="override",
         join="override",
-    )["tas"]
-    shares = (tas["time"].dt.days_in_month / 365).astype("f4")
-    annual = (tas * shares).coarsen(time=12).reduce(np.sum).rename("tas")
-    target = xr.Dataset(coords={"lat": np.arange(-88.0, 90, 4), "lon": np.arange(2.0, 360, 4)})
-    annual.regrid.conservative(target, latitude_coord="lat").drop_encoding().to_netcdf(out)
+    ) as runs:
+        annual = annual_mean(runs["tas"]).rename("tas")
+        annual.regrid.conservative(target, latitude_coord="lat").drop_encoding().to_netcdf(out)
 
 
-def compare(folder: Path, name: str) -> Comparison:
-    runs, our_file, their_file = folder / "runs", folder / "ours.nc", folder / "theirs.nc"
-    write_runs(runs, STORAGE[name])
-    ours = measure(lambda: prepare_files(runs, our_file, annual=True, grid=4, overwrite=True), repeats=3)
-    baseline = measure(lambda: with_xarray(runs, their_file), repeats=3)
+def agreement(our_file: Path, their_file: Path) -> str:
     apart = np.abs(xr.load_dataset(our_file)["tas"].values - xr.load_dataset(their_file)["tas"].values)
-    # xarray-regrid weights a source row by its centre's latitude, which tells most at the poles.
-    if not (apart.mean() < 0.01 and apart.max() < 0.5):
-        raise AssertionError(
-            f"The results differ by {apart.mean():.3g} K on average, {apart.max():.3g} K at most"
-        )
+    summary = f"{apart.mean():.1g} K on average, {apart.max():.1g} K at most"
+    # xarray-regrid only approximates the area of a row that the new grid cuts.
+    if not (apart.mean() < 0.01 and apart.max() < 0.1):
+        raise AssertionError(f"The results differ by {summary}")
+    return summary
+
+
+def compare(folder: Path, storage: str) -> Iterator[Comparison]:
+    runs, our_file, their_file = folder / "runs", folder / "ours.nc", folder / "theirs.nc"
+    write_runs(runs, STORAGE[storage])
     months = 12 * YEARS_A_FILE * len(FIRST_YEARS)
-    return Comparison(
-        f"`prepare`, {MEMBERS} runs × {months} months at 192×288 to annual 4°, {name} files",
-        ours,
-        baseline,
-        target=2,
-        agreement=f"{apart.mean():.1g} K on average, {apart.max():.1g} K at most",
-        throughput=of_memory_peak(4 * MEMBERS * months * LAT.size * LON.size, ours.seconds),
-    )
+    ours = measure(lambda: prepare_files(runs, our_file, annual=True, grid=4, overwrite=True), repeats=5)
+    for name, annual_mean in BASELINES.items():
+        baseline = measure(partial(with_xarray, runs, their_file, annual_mean), repeats=5)
+        yield Comparison(
+            f"`prepare`, {MEMBERS} × {months} {storage} months at 192×288 to annual 4°, against {name}",
+            ours,
+            baseline,
+            target=2,
+            agreement=agreement(our_file, their_file),
+            throughput=of_memory_peak(4 * MEMBERS * months * LAT.size * LON.size, ours.seconds),
+        )
 
 
 def run() -> list[Comparison]:
-    comparisons = []
-    for name in STORAGE:
+    comparisons: list[Comparison] = []
+    for storage in STORAGE:
         with tempfile.TemporaryDirectory() as folder:
-            comparisons.append(compare(Path(folder), name))
+            comparisons += compare(Path(folder), storage)
     return comparisons
