@@ -4,16 +4,13 @@ import json
 import re
 import subprocess
 import sys
-import threading
 import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import psutil
 import pytest
 import xarray as xr
-from distributed import Client, LocalCluster
 
 from climsignal import assess
 from climsignal.assessment import drawing
@@ -147,32 +144,14 @@ def test_kept_work_serves_only_the_same_study_of_the_same_inputs(write_study, fo
     assert assess(study, work=work)["judged"].min() == 5
 
 
-def test_a_cluster_that_loses_a_worker_gives_the_same_members(cli, write_study, tmp_path, monkeypatch):
-    study, killed = write_study(30), []
+def test_a_cluster_that_loses_a_worker_gives_the_same_members(
+    cli, write_study, dying_cluster, tmp_path, monkeypatch
+):
+    study = write_study(30)
     expected = assess(study)
     monkeypatch.setattr(emulated, "_MOST_IN_A_BATCH", 10)
-    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with LocalCluster(**options) as cluster, Client(cluster, set_as_default=False) as client:
-        finished = threading.Event()
-
-        def kill_a_busy_worker():
-            while not killed and not finished.wait(0.02):
-                busy = {a for a, keys in client.processing().items() if any("tally" in str(k) for k in keys)}
-                for nanny in cluster.workers.values():
-                    if nanny.worker_address in busy and not killed:
-                        killed.append(nanny.process.pid)
-                        psutil.Process(killed[0]).kill()
-
-        killer = threading.Thread(target=kill_a_busy_worker)
-        killer.start()
-        try:
-            outcome = cli(
-                "assess", study, "--out", tmp_path / "out", "--scheduler", cluster.scheduler_address
-            )
-        finally:
-            finished.set()
-            killer.join()
-    assert outcome.code == 0 and killed
+    with dying_cluster("tally") as address:
+        assert cli("assess", study, "--out", tmp_path / "out", "--scheduler", address).code == 0
     assert_same_members(xr.load_dataset(tmp_path / "out" / "results.nc"), expected)
 
 

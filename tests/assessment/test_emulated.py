@@ -73,6 +73,29 @@ def test_extrapolation_is_marked_and_proposed_for_the_full_model(study, given):
     assert first["proposal_settings"] == f"high with aerosol, depth = {drawn:.4g}"
 
 
+def test_the_default_model_judges_sea_ice_and_land_only_variables(study, earth, forcing):
+    runs = earth.simulate(forcing, "high", (2015, 2059), 2, variables=["ICEFRAC", "TSA"]).runs
+    given = {
+        "model": Emulator("cpu", inputs=["erf_total_wm2"], epochs=1).fit(runs, forcing),
+        "forcing": forcing,
+    }
+    ice = {
+        "variable": "ICEFRAC",
+        "season": "Mar",
+        "region": {"south": 45},
+        "threshold": "absolute",
+        "fails_above": 0.5,
+    }
+    tables = study({}, goals=[ice, {"variable": "TSA"}], members=6)
+    ours, truth = (assess(tables, {**given, "model": model}) for model in (given["model"], earth))
+    for goal, tolerance in (("g0", 0.02), ("g1", 0.15)):
+        means = [results["statistic"].sel(goal=goal).mean().item() for results in (ours, truth)]
+        assert means[0] == pytest.approx(means[1], abs=tolerance)
+    assert ours["share_of"].values.tolist() == ["sea", "land"]
+    with pytest.raises(InputError, match=r"Write 15 % as 0\.15"):
+        assess(study({}, goals=[{**ice, "fails_above": 15}]), given)
+
+
 def test_a_study_too_large_for_memory_is_refused_at_once(study, given):
     with pytest.raises(InputError, match=r"needs about .* GiB"):
         Assessment(study(*[{}] * 30, goals=[{}] * 200, members=1_000_000), given)

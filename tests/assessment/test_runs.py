@@ -133,7 +133,7 @@ def test_a_stop_in_real_runs_gives_its_warming_rate(study, planted):
         ({}, {"region": {"south": 70}}, r'\("g0"\), region: "p0" has no value of tas over 70°N to 90°N'),
         ({}, {"region": "Sahel"}, 'add regions = "FILE.geojson"'),
         ({}, {"period": [2050, 2069]}, r'No run of "p0" has annual temperature for all of 2050–2069'),
-        ({}, {"threshold": "absolute", "fails_above": 30}, "tas is in K.*Add 273.15"),
+        ({}, {"threshold": "absolute", "fails_above": 30}, "never near 30.*Add 273.15"),
         ({"scenario": "other"}, {}, r"\[\[pathway\]\] 1 .*no scenario other. Choose from: planted"),
         ({}, {}, "compare .*No run of .* 2050–2069"),
         ({"start": 2020}, {}, "starts in 2020, within a base period"),

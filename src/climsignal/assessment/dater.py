@@ -59,6 +59,12 @@ class Dater:
             raise InputError(
                 'It was trained on regional means. Give their outlines with regions = "FILE.geojson".'
             )
+        for variable in indicator.variables:
+            if len({course.source.attributes[variable].get("anomaly") for course in courses}) > 1:
+                raise InputError(
+                    f"The pathways hold {variable} from different zeros, as anomalies or absolute values, so "
+                    "they cannot be measured from one climate. Give them all as absolute values."
+                )
         climates = _base_climates(study, courses[study.reference_position], cls.features_of(indicator))
         for course in courses if len(climates) > 1 else []:
             _check_models(course, climates)

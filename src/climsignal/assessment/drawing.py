@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from climsignal.assessment.pathways.worlds import EmulatorWorld
 from climsignal.assessment.plan import Plan
 from climsignal.assessment.study.values import span_length
 from climsignal.assessment.tally import KEPT_MEMBERS, Tally, tally_members, tally_replicates
@@ -112,7 +111,7 @@ def draw_all(plan: Plan, scheduler: str | None, progress: Progress | None) -> Ta
 def _batches_left(plan: Plan, tallies: Tallies) -> Iterator[Batch]:
     for kind in ("replicates", "members"):
         for position, course in enumerate(plan.courses):
-            fitted = isinstance(course.world, EmulatorWorld)
+            fitted = course.emulator is not None
             total = course.source.size if kind == "members" else REPLICATE_COUNT * fitted
             done = getattr(tallies, kind)[position].members
             count = math.ceil((total - done) / course.source.batch_size)

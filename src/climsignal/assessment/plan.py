@@ -13,7 +13,6 @@ from climsignal.assessment.pathways.courses import Course, plan_courses
 from climsignal.assessment.pathways.emulated import metric_weights
 from climsignal.assessment.pathways.runs import RunSource
 from climsignal.assessment.pathways.source import TEMPERATURE, Source
-from climsignal.assessment.pathways.worlds import EmulatorWorld
 from climsignal.assessment.places import area_inside
 from climsignal.assessment.study.goal import Feature, Goal
 from climsignal.assessment.study.study import Study
@@ -28,7 +27,12 @@ from climsignal.sphere.cells import Cells
 from climsignal.sphere.overlap import has_named_regions
 from climsignal.sphere.regrid import regrid
 
-_COLDEST_KELVIN = 150
+# A yearly or seasonal mean is never outside these, so such a threshold is in other units.
+_POSSIBLE = {
+    "temperature": (150, 350, "Add 273.15 to a threshold in °C"),
+    "precipitation": (0, 100, "Divide a threshold in mm a year by 365"),
+    "fraction": (0, 1, "Write 15 % as 0.15"),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,8 +121,8 @@ def _land(study: Study, courses: Sequence[Course], inputs: Inputs) -> np.ndarray
                 raise InputError(f"{study.static} holds no land fraction. Give a file with sftlf.")
             return land_fraction(regrid(static, cells))
     for course in courses:
-        if isinstance(course.world, EmulatorWorld) and course.world.emulator.layout.land.any():
-            return course.world.emulator.layout.land
+        if course.emulator and course.emulator.layout.land.any():
+            return course.emulator.layout.land
     return land_fraction(cells)
 
 
@@ -153,11 +157,15 @@ def _check_threshold(goal: Goal, source: Source) -> None:
             )
         if is_level:
             notify(f'{goal.variable} holds anomalies, so the threshold of "{goal.name}" is read as one.')
-    elif is_level and attributes.get("units") == "K" and min(goal.limits.values()) < _COLDEST_KELVIN:
-        raise InputError(
-            f"{goal.variable} is in K, so it is never near {min(goal.limits.values()):g}. Add 273.15 to a "
-            'threshold in °C or, for warming since the base period, set threshold = "change".'
-        )
+    elif is_level and goal.feature.quantity in _POSSIBLE:
+        least, most, remedy = _POSSIBLE[goal.feature.quantity]
+        for limit in goal.limits.values():
+            if not least <= limit <= most:
+                raise InputError(
+                    f"The mean of {goal.variable} is never near {limit:g}, as its unit is "
+                    f"{attributes['units']}. "
+                    f'{remedy} or, for a change since the base period, set threshold = "change".'
+                )
 
 
 def _check_years(course: Course, source: Source, feature: Feature, span: tuple[int, int]) -> None:

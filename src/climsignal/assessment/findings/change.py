@@ -13,6 +13,9 @@ from climsignal.assessment.drawing import Tallies
 from climsignal.assessment.plan import Plan
 from climsignal.assessment.tally import Tally
 
+# Shares of the better and worse off are of the land, where people live, but for these.
+_SEA_VARIABLES = ("ICEFRAC", "siconc", "tos")
+
 
 class MeanChange(NamedTuple):
     """(feature, cell), and (replicate, feature, cell) errors of the change's size."""
@@ -45,11 +48,13 @@ def find(plan: Plan, tallies: Tallies) -> xr.Dataset:
             clear[index][tested] = stats.false_discovery_control(own[tested]) < 1 - plan.study.confidence
 
     area = np.nan_to_num(plan.cells.area) * np.isfinite(harm)
-    # People live on land, but a sea variable such as ice does not change there.
-    on_land = np.zeros(len(plan.mapped), bool)
+    at_sea = np.array([feature.variable in _SEA_VARIABLES for feature in plan.mapped])
+    surfaces = np.full(len(at_sea), "the area")
     if plan.land is not None:
-        on_land = (np.nan_to_num(reference.mean) != 0) @ (plan.land >= 0.99) > 0
-        area = area * np.where(on_land[:, None], plan.land, (1 - plan.land) * (np.nan_to_num(harm) != 0))
+        area, surfaces = (
+            area * np.where(at_sea[:, None], 1 - plan.land, plan.land),
+            np.where(at_sea, "sea", "land"),
+        )
     shares = np.divide(area, area.sum(-1, keepdims=True), out=np.zeros_like(area), where=area > 0)
 
     dims, cells = ("pathway", "field"), plan.cells
@@ -61,10 +66,7 @@ def find(plan: Plan, tallies: Tallies) -> xr.Dataset:
         "harm_is_clear": cells.unstack(clear, dims),
         "better_off": (dims, (shares * (clear & (harm < 0))).sum(axis=-1)),
         "worse_off": (dims, (shares * (clear & (harm > 0))).sum(axis=-1)),
-        "share_of": (
-            "field",
-            np.where(on_land, "land", "the area" if plan.land is None else "the sea affected"),
-        ),
+        "share_of": ("field", surfaces),
         "field_units": ("field", [plan.units(feature) for feature in plan.mapped]),
         "field_quantity": ("field", [feature.quantity for feature in plan.mapped]),
     }

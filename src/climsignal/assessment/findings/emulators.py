@@ -6,16 +6,13 @@ import xarray as xr
 
 from climsignal.assessment.drawing import Tallies
 from climsignal.assessment.pathways.timing import draw_settings
-from climsignal.assessment.pathways.worlds import EmulatorWorld
 from climsignal.assessment.plan import Plan
 from climsignal.assessment.tally import Tally
 
 
 def find(plan: Plan, tallies: Tallies, risks: xr.Dataset) -> xr.Dataset:
     study = plan.study
-    emulated = {
-        at: c.world.emulator for at, c in enumerate(plan.courses) if isinstance(c.world, EmulatorWorld)
-    }
+    emulated = {position: course.emulator for position, course in enumerate(plan.courses) if course.emulator}
     outside = np.stack([tally.sums["extrapolated"] / tally.members for tally in tallies.members])
     in_periods = [outside[:, study.steps(goal.period)].mean(axis=1) for goal in study.goal]
     results = xr.Dataset(

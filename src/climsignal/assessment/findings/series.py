@@ -57,7 +57,7 @@ def find(plan: Plan, tallies: Tallies) -> xr.Dataset:
     ]
     results = results.assign_coords(metric=list(METRICS))
     return results.assign(
-        **_control(study, members, metrics, settings), **_termination(study, metrics, settings)
+        _control(study, members, metrics, settings) | _termination(study, metrics, settings)
     )
 
 

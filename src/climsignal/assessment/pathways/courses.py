@@ -11,7 +11,7 @@ from climsignal.assessment.inputs import Inputs, at
 from climsignal.assessment.pathways.emulated import EmulatedSource
 from climsignal.assessment.pathways.runs import RunSource, one_scenario
 from climsignal.assessment.pathways.source import TEMPERATURE, Source
-from climsignal.assessment.pathways.worlds import EmulatorWorld, SyntheticWorld, World
+from climsignal.assessment.pathways.worlds import EmulatorWorld, SyntheticWorld
 from climsignal.assessment.study.goal import Feature
 from climsignal.assessment.study.reading import suggestion
 from climsignal.assessment.study.study import Pathway, Study
@@ -35,8 +35,8 @@ class Course:
     """Where the members' base years come from, if their own are missing or already changed."""
 
     @property
-    def world(self) -> World | None:
-        return self.source.world if isinstance(self.source, EmulatedSource) else None
+    def emulator(self) -> Emulator | None:
+        return self.model if isinstance(self.model, Emulator) else None
 
 
 def plan_courses(study: Study, inputs: Inputs, device: str, dated: Sequence[Feature]) -> list[Course]:
@@ -49,7 +49,7 @@ def plan_courses(study: Study, inputs: Inputs, device: str, dated: Sequence[Feat
                 _from_files(pathway, inputs) if pathway.files else _emulated(pathway, study, inputs, load)
             )
         _check_variables(courses[-1], study, dated)
-    emulated = [course for course in courses if course.world]
+    emulated = [course for course in courses if course.model]
     cells = (emulated[0] if emulated else courses[study.reference_position]).source.cells
     features = list(dict.fromkeys([*(goal.feature for goal in study.goal), *dated]))
     for position, course in enumerate(courses):

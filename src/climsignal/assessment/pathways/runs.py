@@ -89,18 +89,18 @@ class RunSource:
         return max(1, _CELLS_IN_A_BATCH // len(self.cells))
 
     def valid(self, feature: Feature, year: int) -> np.ndarray:
-        return self._has_values(feature, year).any(axis=0)
+        return self._has_values(feature, year).sum(axis=0) > 0
 
     def covering(self, feature: Feature, span: tuple[int, int]) -> np.ndarray:
         """(member,): which runs have both the first and the last year of `span`."""
-        first, last = (self._has_values(feature, year).any(axis=1) for year in span)
+        first, last = (self._has_values(feature, year).sum(axis=1) > 0 for year in span)
         return first & last
 
     def _has_values(self, feature: Feature, year: int) -> np.ndarray:
         if (feature, year) not in self._present:
             maps = self.yearly[feature]
             found = maps.isel(time=maps["year"].values == year).notnull()
-            self._present[feature, year] = self.cells.stack(found).any(axis=1)
+            self._present[feature, year] = self.cells.stack(found.any("time"))
         return self._present[feature, year]
 
     def years(

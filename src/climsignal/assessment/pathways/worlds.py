@@ -51,7 +51,8 @@ class EmulatorWorld:
                 "it gives no risks. Fit with --model default or --model linear."
             )
         self.emulator, self._first_year, self._seed = emulator, years[0], seed
-        self.cells, self.attributes = emulator.layout.cells, emulator.layout.attributes
+        self.cells = emulator.layout.cells
+        self.attributes: Mapping[str, Mapping[str, Any]] = emulator.layout.attributes
         self.synthetic = emulator.synthetic
         self._schedule = emulator.schedule(forcing, scenario, years[0])
         emulator.check_inputs(self._schedule, years)

@@ -112,7 +112,7 @@ def termination_figure(results: xr.Dataset) -> Figure:
     colours = _colours(results)
     stopped = results["pathway"].values[results["rate_after_stop"].notnull().all("quantile")]
     figure, (ax,) = new_figure(height=1.0 + 0.8 * len(stopped))
-    labels = []
+    labels: list[str] = []
     for name in stopped:
         for rate, label, colour in (
             ("rate_after_stop", name, colours[name]),
