@@ -5,6 +5,7 @@ import csv
 import io
 import itertools
 import re
+import sys
 import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -114,11 +115,12 @@ class Table:
 
     def months(self, column: str) -> pd.Series:
         """1 to 12, from numbers or English names."""
-        text = self.cells[column].str.lower().str.replace(r"[.,]0*$", "", regex=True)
+        spellings = self.cells[column].drop_duplicates()
+        text = spellings.str.lower().str.replace(r"[.,]0*$", "", regex=True)
         values = pd.to_numeric(text, errors="coerce").fillna(text.map(MONTH_NAMES))
         if (wrong := ~values.isin(range(1, 13))).any():
             self.refuse(column, wrong, "is not a month. Write 1 to 12.")
-        return values.astype(int)
+        return self.cells[column].map(dict(zip(spellings, values.astype(int), strict=True)))
 
     def dates(self, column: str) -> pd.DataFrame:
         """`year`, `month` and fractional `day` (from 1) of each row; 0 where the dates are not that fine."""
@@ -275,15 +277,18 @@ def _cells(path: Path, lines: list[tuple[int, str]], headings: list[str], separa
     if repeated := [key for key in keys if keys.count(key) > 1]:
         raise InputError(f"{path} has two columns called {repeated[0]}. Rename or remove one.")
     width = max(named) + 1
-    rows = []
+    flat: list[str] = []
     for number, line in lines:
         plain = '"' not in line and separator != " "
-        row = [cell.strip() for cell in line.split(separator)] if plain else _split(line, separator)
-        if len(row) < width or any(row[width:]):
+        row = line.split(separator) if plain else _split(line, separator)
+        if len(row) < width or "".join(row[width:]).strip():
             raise InputError(
                 f"{path}, line {number}: the header has {width} cells and this row has {len(row)}. "
                 "Look for a cut-off file, a note among the rows, or a comma inside a number."
             )
-        rows.append(row[:width])
-    cells = pd.DataFrame(rows, [number for number, _ in lines], dtype=str)
+        # Most cells of a long table repeat a name, a date or a place, and can share one string.
+        flat += map(sys.intern, map(str.strip, row[:width]))
+    cells = pd.DataFrame(
+        np.array(flat, dtype=object).reshape(-1, width), [number for number, _ in lines], dtype=str
+    )
     return cells[list(named)].rename(columns=named)

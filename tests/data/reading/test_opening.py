@@ -47,6 +47,14 @@ def test_a_piece_of_a_run_reads_only_that_piece(glens, monkeypatch):
     ]
 
 
+def test_chunks_are_whole_years_and_as_long_as_the_stored_ones(files, monkeypatch):
+    monkeypatch.setattr(assembly, "_CHUNK_BYTES", 12 * 36 * 4)
+    data = files.monthly(count=48).isel(time=slice(6, None))
+    assert files.open(data).chunksizes["time"] == (6, 12, 12, 12)
+    data["tas"].encoding["chunksizes"] = (24, 6, 6)
+    assert files.open(data, "chunked.nc").chunksizes["time"] == (18, 24)
+
+
 def test_an_ensemble_pickles_small_and_reads_from_another_folder(glens, runs, monkeypatch, tmp_path):
     monkeypatch.chdir(glens.runs)
     packed = pickle.dumps(open_ensemble("*TREFHT*"))

@@ -28,6 +28,15 @@ def test_atlas_tables_are_spliced_and_placed(files):
     assert ensemble["lat"].values.round(-1).tolist() == [60, 40]
 
 
+def test_land_only_tables_weigh_regions_by_their_land_and_mix_with_no_others(files):
+    text = "#Variable: tas\n#Units: K\n#Model: {}_r1i1p1\n#Area: {}\ndate,WSB,SPO\n2015-01,260,300\n"
+    land = files.open(text.format("A", "land only"), "a.csv")
+    assert float(land["tas"].weighted(land["area"]).mean()) == pytest.approx(260, abs=1)
+    files.save(text.format("B", "land and sea"), "b.csv")
+    with pytest.raises(InputError, match="differs in its `surface`"):
+        open_ensemble(files.folder)
+
+
 def test_an_atlas_table_that_lost_its_header_lines_is_known_by_its_path(files):
     ensemble = files.open("date,NEU\n2015-01,5\n", "CMIP6_tas_landsea/CMIP6_CanESM5_ssp126_r1i1p1f1.csv")
     assert (files.runs(ensemble), ensemble["tas"].values.item()) == (
@@ -81,6 +90,11 @@ def test_layouts_of_one_series(files, text):
     ensemble = files.open(text, "table.csv", "pr")
     assert files.dates(ensemble) == ("2001-01", "2001-02")
     np.testing.assert_allclose(ensemble["pr"].values, [[[2], [2]]], rtol=1e-6)
+
+
+def test_each_run_keeps_its_calendar(files):
+    text = "model,calendar,year,month,tas\nA,360_day,2000,1,280\nB,365_day,2000,1,280\n"
+    assert files.open(text, "runs.csv")["calendar"].values.tolist() == ["360_day", "noleap"]
 
 
 def test_models_that_stamp_a_month_on_different_days_share_it(files):

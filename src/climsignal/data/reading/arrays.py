@@ -173,6 +173,7 @@ class _File:
                         label=self._label(["simulation"], position) or "",
                         name_hint=hint,
                         synthetic=attribute(self.dataset, "synthetic") == "yes",
+                        stored_together=variable.encoding.get("preferred_chunks", {}).get(self.time.dim, 1),
                     )
                 )
         return pieces

@@ -27,8 +27,9 @@ Step = Callable[[xr.Dataset], xr.Dataset]
 
 # Large enough that opening a file costs little beside reading it, and small enough to stream.
 _CHUNK_BYTES = 16 * 2**20
+_MOST_CHUNK_BYTES = 128 * 2**20
 _RUNS_NAMED = 5
-_MUST_AGREE = ("units", "anomaly", "global_mean_removed")
+_MUST_AGREE = ("units", "anomaly", "global_mean_removed", "surface")
 
 
 def assemble(runs: Runs, static: Sequence[Piece], each: Step | None = None) -> xr.Dataset:
@@ -114,7 +115,12 @@ def _ensemble(
     every = [series for variables in runs.values() for series in variables.values()]
     cells, annual, timing = every[0].cells, every[0].annual, every[0].pieces[0].timing
     first, stop = min(int(item.steps[0]) for item in every), max(int(item.steps[-1]) for item in every) + 1
-    edges = _chunk_edges(first, stop, len(cells), 1 if annual else 12)
+    together = max(
+        min(piece.stored_together, len(piece.timing.start)) if piece.timing.frequency != "submonthly" else 1
+        for item in every
+        for piece in item.pieces
+    )
+    edges = _chunk_edges(first, stop, len(cells), 1 if annual else 12, together)
     calendars = {
         run: next(iter(variables.values())).pieces[-1].timing.calendar for run, variables in runs.items()
     }
@@ -136,9 +142,12 @@ def _ensemble(
     )
 
 
-def _chunk_edges(first: int, stop: int, cell_count: int, steps_a_year: int) -> list[int]:
+def _chunk_edges(
+    first: int, stop: int, cell_count: int, steps_a_year: int, stored_together: int
+) -> list[int]:
     """Chunks hold whole calendar years, unless a year is far too large."""
-    fitting = max(1, _CHUNK_BYTES // (4 * cell_count))
+    as_stored = min(stored_together, _MOST_CHUNK_BYTES // (4 * cell_count))
+    fitting = max(1, _CHUNK_BYTES // (4 * cell_count), as_stored)
     size = max(1, fitting // steps_a_year) * steps_a_year if 4 * fitting >= steps_a_year else fitting
     return [first, *(edge for edge in range(first - first % steps_a_year, stop, size) if edge > first), stop]
 

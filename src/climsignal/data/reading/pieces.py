@@ -84,6 +84,8 @@ class Piece:
     name_hint: str = ""
     """Tells runs apart where `run` does not."""
     synthetic: bool = False
+    stored_together: int = 1
+    """The records in a stored chunk, which is decoded whole however few of them are wanted."""
 
 
 @dataclass

@@ -257,7 +257,7 @@ def named_regions(
     """Regions, placed and sized as the file says, or else as the IPCC reference regions of those names."""
     if len(set(names)) < len(names):
         raise InputError(f"{path} has two regions of the same name. Rename or remove one.")
-    known = np.array([AR6_REGIONS.get(name.upper(), (np.nan,) * 3) for name in names], dtype=float)
+    known = np.array([AR6_REGIONS.get(name.upper(), (np.nan,) * 4) for name in names], dtype=float)
     if area is None:
         area = known[:, 2] * 1e12
         if np.isnan(area).any():

@@ -3,7 +3,7 @@
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from climsignal.runtime.errors import InputError
 LEAST_FILL_VALUE = 1e19
 
 _DAMAGED = "It may be cut off or damaged: download or copy it again."
+_SIGNS_OF_DAMAGE = (OSError, RuntimeError, ValueError, LookupError, TypeError, AttributeError)
 _OTHER_FORMATS = {
     b"GRIB": "is GRIB. Convert it with `cdo -f nc copy`",
     b"\x1f\x8b": "is compressed with gzip. Unpack it",
@@ -34,7 +35,7 @@ _AS_STORED: dict[str, Any] = {
     "create_default_indexes": False,
     "cache": False,
 }
-# Files are closed after each read, which frees their chunk caches. No other thread may be reading then.
+# NetCDF files are closed after each read, which frees their chunk caches. No other thread may be reading then.
 _ONE_AT_A_TIME = threading.RLock()
 
 
@@ -47,7 +48,7 @@ def open_store(path: Path) -> Iterator[tuple[xr.Dataset, Callable[[], None]]]:
     with _ONE_AT_A_TIME, warnings.catch_warnings(action="ignore", category=xr.SerializationWarning):
         with _explained(path):
             store = _open_zarr(path) if path.is_dir() else _open_netcdf(path)
-        with closing(store):
+        with closing(store), _explained(path, (OSError, RuntimeError)):
             with _explained(path):
                 dataset = xr.open_dataset(store, **_AS_STORED)
             # A Zarr store lists its arrays in no fixed order.
@@ -55,14 +56,14 @@ def open_store(path: Path) -> Iterator[tuple[xr.Dataset, Callable[[], None]]]:
 
 
 @contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def _explained(path: Path, faults: tuple[type[Exception], ...] = _SIGNS_OF_DAMAGE) -> Iterator[None]:
     try:
         yield
     except InputError:
         raise
     except (PermissionError, FileNotFoundError) as cause:
         raise InputError(f"Cannot read {path}: {cause.strerror or cause}. Check the path.") from cause
-    except (OSError, RuntimeError, ValueError, LookupError, TypeError) as cause:
+    except faults as cause:
         raise InputError(f"Cannot read {path} ({getattr(cause, 'strerror', cause)}). {_DAMAGED}") from cause
 
 
@@ -149,7 +150,7 @@ class StoredRecords:
             consecutive = bool((np.diff(rows) == 1).all())
             part = part.isel({self.record_dim: slice(rows[0], rows[-1] + 1) if consecutive else rows})
             leading = [self.record_dim]
-        with _ONE_AT_A_TIME, _explained(self.path):
+        with nullcontext() if self.path.is_dir() else _ONE_AT_A_TIME, _explained(self.path):
             part = part.compute()
             self.close()
         ordered = part.transpose(..., *leading, *self.space_dims).values

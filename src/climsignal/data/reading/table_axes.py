@@ -25,6 +25,7 @@ AXIS_HEADINGS = {
     "day": ("day",),
     "hour": ("hour",),
     "season": ("season",),
+    "calendar": ("calendar",),
     "region": ("region", "regions", "station", "site", "location"),
     "lat": LATITUDE_NAMES,
     "lon": LONGITUDE_NAMES,

@@ -15,7 +15,7 @@ from climsignal.data.reading.pieces import Contents, HeldRecords, Piece, Source
 from climsignal.data.reading.reference_regions import AR6_REGIONS
 from climsignal.data.reading.space import named_regions
 from climsignal.data.reading.table_axes import AXIS_HEADINGS, row_cells, row_times
-from climsignal.data.reading.timing import Timing
+from climsignal.data.reading.timing import CALENDARS, Timing, calendar_name
 from climsignal.data.reading.units import Field, convert
 from climsignal.data.tables import HEADINGS, MONTH_NAMES, Table, column_key, read_table
 from climsignal.data.variables import VARIABLES, canonical_name
@@ -127,7 +127,12 @@ class _Sheet:
         }
         rows, cells = np.tile(np.arange(count), len(regions)), np.arange(len(regions)).repeat(count)
         column = _Column(name, attributes, rows, cells, regions)
-        return named_regions([region.upper() for region in regions], path), {name: column}
+        names = [region.upper() for region in regions]
+        _, _, area, land = np.array([AR6_REGIONS[region] for region in names]).T
+        shares = {"land only": land, "sea only": 1 - land}
+        if (surface := self.stated.get("area", "").lower()) in shares:
+            attributes["surface"], area = surface, area * shares[surface]
+        return named_regions(names, path, area=area * 1e12), {name: column}
 
     def _long_form(self, headings: list[str], cells: np.ndarray) -> Iterator[tuple[str, _Column]]:
         if "variable" in self.keys and "value" in self.keys:
@@ -158,6 +163,14 @@ class _Sheet:
             )
             self.table.refuse(heading, filled != filled.iloc[0], problem)
         return "" if filled.empty else str(filled.iloc[0])
+
+    def _calendar(self, rows: np.ndarray) -> str:
+        if "calendar" not in self.keys:
+            return ""
+        named = self.table.cells[self.keys["calendar"]].iloc[rows[:1]]
+        if (unknown := ~named.map(calendar_name).isin(CALENDARS)).any():
+            self.table.refuse(self.keys["calendar"], unknown, f"is not one of {', '.join(CALENDARS)}.")
+        return calendar_name(named.iloc[0])
 
     def _runs(self, variables: list[str]) -> tuple[list[Run], np.ndarray]:
         """The runs in order of appearance, and each row's."""
@@ -203,7 +216,10 @@ class _Sheet:
             absent = np.where(np.diff(starts) > 0, 0, np.nan)
             held.append(runs[number])
             sources.append(Source(HeldRecords(values[own], places[own], starts, len(cells))))
-            timings.append(replace(timing, start=timing.start + absent, end=timing.end + absent))
+            calendar = self._calendar(column.rows[order[own]]) or timing.calendar
+            timings.append(
+                replace(timing, start=timing.start + absent, end=timing.end + absent, calendar=calendar)
+            )
         path, every = self.table.path, np.arange(len(steps))
         anomaly = naming.anomaly_base(choice.stored, column.attributes, self.stated)
         sources, attributes = convert(Field(path, choice, column.attributes, anomaly, timing, cells, sources))

@@ -20,7 +20,7 @@ from climsignal.sphere.cells import Cells
 _GRAVITY = 9.80616
 _FREEZING = 273.15
 _SAMPLED_VALUES = 2**17
-_KEPT_ATTRIBUTES = ("long_name", "global_mean_removed")
+_KEPT_ATTRIBUTES = ("long_name", "global_mean_removed", "surface")
 
 _TEMPERATURES = {
     r"(deg(ree)?s?)?k(elvins?)?": (1.0, 0.0),
