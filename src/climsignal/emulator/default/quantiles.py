@@ -20,6 +20,10 @@ def stretches(normal: Tensor) -> Tensor:
     return normal[:, None].clamp(lows, highs) - torch.zeros_like(lows).clamp(lows, highs)
 
 
+# The mean of an unbounded map lies this far from its median for each unit of each slope.
+MEAN_STRETCHES = WEIGHTS @ stretches(POINTS)
+
+
 @dataclass(frozen=True)
 class Quantiles:
     """`median` is (row, month, variable, cell), before bounds. `bounds` is (2, variable, 1).

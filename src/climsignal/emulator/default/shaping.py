@@ -9,7 +9,7 @@ from torch import Tensor
 from climsignal.emulator.default.forced import ForcedResponse
 from climsignal.emulator.default.local import LocalStatistics, polynomial
 from climsignal.emulator.default.network import NODES, ShapeNetwork
-from climsignal.emulator.default.quantiles import KNOTS
+from climsignal.emulator.default.quantiles import KNOTS, MEAN_STRETCHES
 from climsignal.emulator.default.tensors import Tensors, axes, harmonics
 from climsignal.emulator.layout import Layout
 from climsignal.sphere.mesh import interpolation_matrix, nearest_node, pooling_matrix
@@ -53,6 +53,9 @@ class Clues(Tensors):
     """The inputs that do not depend on the forcing, and the maps between cells and mesh."""
 
     scales: Tensor = axes("kind variable one")
+    movable: Tensor = axes("variable one")
+    """Zero for rain, whose mean stays linear: its fitted curvature did not carry over to left-out years."""
+    mean_stretches: Tensor = axes("segment")
     per_spread: Tensor = axes("month variable cell")
     of_cells: Tensor = axes("month channel cell")
     of_nodes: Tensor = axes("month channel node")
@@ -78,6 +81,8 @@ class Clues(Tensors):
         pooled = (pooling @ forced.patterns.flatten(0, 1).numpy().T).T.reshape(len(valid), -1, len(NODES))
         return cls.of(
             scales=torch.stack([scales.level, 1 / scales.contrast, 1 / scales.change]),
+            movable=np.array(layout.variables)[:, None] != "pr",
+            mean_stretches=MEAN_STRETCHES,
             per_spread=valid / spread,
             of_cells=_channels(
                 *(valid * clue for clue in own), ground, season * torch.tensor(positions[:, 2])
@@ -140,7 +145,10 @@ def shape(
     outputs = network.head(inputs.flatten(0, 1)).float().view(*change.shape[:2], -1, *change.shape[2:]).tanh()
     gated = torch.addcmul(outputs[:, :, 1] * bend, outputs[:, :, 2], detour)
     shift = torch.add(_MOST_GATE * gated, outputs[:, :, 0], alpha=_MOST_SHIFT)
-    return shift, (_MOST_LOG_SLOPE * outputs[:, :, 3:]).exp_()
+    slopes = (_MOST_LOG_SLOPE * outputs[:, :, 3:]).exp_()
+    with torch.autocast(change.device.type, enabled=False):
+        lean = (clues.mean_stretches @ slopes.flatten(-2)).view_as(shift)
+    return torch.lerp(-lean, shift, clues.movable), slopes
 
 
 def _nearness(values: Tensor, bound: Tensor, per_spread: Tensor) -> Tensor:
