@@ -90,7 +90,5 @@ def _weather(result: xr.Dataset, variable: str) -> str:
         k: float(sd.sel(source=result.attrs["model"]) / sd.sel(source="real")) for k, sd in sizes.items()
     }
     listed = ", ".join(f"{ratio:.2f} for {scale}" for scale, ratio in ratios.items() if 0 < ratio < math.inf)
-    return (
-        listed
-        and f"Its variability of {variable} in {result['scenario'].item()}, where 1 is right: {listed}."
-    )
+    scenario = result["scenario"].item()
+    return listed and f"Its variability of {variable} in scenario {scenario}, where 1 is right: {listed}."
