@@ -14,7 +14,7 @@ def dates(random, runs, memory):
 
 
 @pytest.mark.parametrize(
-    ("runs", "memory", "trials"), [(3, 0.2, 40), (3, 0.7, 40), (19, 0.7, 300), (200, 0.5, 40)]
+    ("runs", "memory", "trials"), [(3, 0.2, 60), (3, 0.7, 60), (19, 0.7, 300), (200, 0.5, 40)]
 )
 def test_one_run_in_twenty_is_wrongly_told_apart(runs, memory, trials):
     random = np.random.default_rng(runs)
