@@ -18,7 +18,8 @@ _MOST_MODES, _MONTHS_A_MODE = 48, 50
 _NODES = 300
 # Running means of the modes stand in for what the surface does not show, such as the ocean's heat.
 _KEPT_EACH_MONTH = np.exp(-1 / np.array([4.0, 12.0, 36.0]))
-_RIDGE_MONTHS, _SEASONAL_RIDGE_MONTHS = 5.0, 1000.0
+# On last month's modes, on their running means, and on the seasonal change in the first.
+_RIDGE_MONTHS = (1.0, 150.0, 2000.0)
 # Every disturbance fades at least this much in a year, so no run can drift or diverge.
 _MOST_KEPT_A_YEAR = 0.95
 
@@ -88,10 +89,7 @@ def fit_dynamics(modes: Sequence[np.ndarray]) -> Dynamics:
     months = np.concatenate([np.arange(1, len(series)) % 12 for series in modes])
     predictors = np.hstack([states, *(wave[:, None] * states[:, :count] for wave in seasons[months].T)])
     gram, products = predictors.T @ predictors, predictors.T @ targets
-    ridge = np.repeat(
-        [_RIDGE_MONTHS, _RIDGE_MONTHS, _SEASONAL_RIDGE_MONTHS],
-        [count, states.shape[1] - count, 2 * count],
-    )
+    ridge = np.repeat(_RIDGE_MONTHS, [count, states.shape[1] - count, 2 * count])
     intake = np.kron([1, *(1 - _KEPT_EACH_MONTH)], np.eye(count))
     fading = np.diag(np.repeat([0, *_KEPT_EACH_MONTH], count))
     solved = np.linalg.solve(gram + np.diag(ridge), products)
