@@ -59,7 +59,7 @@ def test_the_command_shows_default_and_linear_on_held_out_runs(cli, glens, model
     control, feedback = (metrics["scenarios"][name] for name in ("control", "feedback"))
     assert metrics["held_out"] and metrics["synthetic"] and metrics["provenance"]["settings"]["members"] == 4
     assert (control["real_members"], feedback["years"]) == (2, "2020–2029")
-    assert feedback["crps_over_floor"]["default"]["TSA"] is None
+    assert feedback["late_rmse_floor"]["TSA"] is None and feedback["crps"]["noise_floor"]["TSA"] > 0
     for name in ("default", "linear"):
         assert 0.9 < control["crps_over_floor"][name]["TSA"] < 1.25
         assert metrics["mae"][name]["TSA"]["one_step"] < metrics["mae"]["persistence"]["TSA"]["one_step"]

@@ -146,6 +146,18 @@ def test_trained_years_are_left_out_whatever_the_run_is_called(quickly, simulate
     assert own(result)["months"].sel(mode="free") == 120
 
 
+def test_a_trained_member_serves_the_noise_floor_and_nothing_else(quickly, simulate):
+    both = simulate("high", (2015, 2079), [0, 1])
+    together, notices = quickly(both)
+    alone = quickly(both.isel(simulation=[1]))[0]
+    for name in ("mae", "crps", "monthly_sd", "late_rmse"):
+        xr.testing.assert_equal(own(together)[name], own(alone)[name])
+    floor = together["crps"].sel(predictor="noise_floor", variable="TSA")
+    assert floor.item() == pytest.approx(area_mean(abs(both["TSA"].diff("simulation"))) / 2, rel=1e-4)
+    np.testing.assert_allclose(own(together)["crps_over_floor"], 1, atol=0.04)
+    assert "noise floor" not in notices
+
+
 def test_a_training_run_alone_is_not_passed_as_held_out(quickly, simulate):
     result, notices = quickly(simulate("high", (2015, 2019), [0]))
     assert result.attrs["held_out"] == "no" and "not held-out" in notices

@@ -51,20 +51,20 @@ class EnsembleTally:
         self._ranks = np.zeros((len(layout.variables), members + 1))
         self._months = self._months_with_floor = 0
 
-    def add(self, members: np.ndarray, truths: np.ndarray) -> None:
+    def add(self, members: np.ndarray, truths: np.ndarray, has_floor: bool) -> None:
         """Both are (member, 12, variable, cell), and zero where masked."""
         for index, weights in enumerate(self._weights):
             drawn, real = members[:, :, index], truths[:, :, index]
             crps = fair_crps(drawn, real).sum((0, 1))
             self._crps[index] += crps
-            self._crps_with_floor[index] += crps * (len(real) > 1)
+            self._crps_with_floor[index] += crps * has_floor
             offsets = drawn - drawn[0]
             self._square_error[index] += ((offsets.mean(0) + (drawn[0] - real)) ** 2).sum((0, 1))
             if self._members > 1:
                 self._variance[index] += len(real) * offsets.var(0, ddof=1).sum(0)
             self._ranks[index] += sum(rank_counts(drawn, truth, weights, self._rng) for truth in real)
         self._months += 12 * len(truths)
-        self._months_with_floor += 12 * len(truths) * (len(truths) > 1)
+        self._months_with_floor += 12 * len(truths) * has_floor
 
     def result(self, floor: np.ndarray) -> tuple[xr.Dataset, xr.Dataset]:
         """Scores, and what lies behind them. `floor` is the (variable,) CRPS of real members."""

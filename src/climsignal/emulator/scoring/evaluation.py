@@ -72,7 +72,7 @@ def _score(
     real, yardsticks = Behaviour(trial, trial.labels), Yardsticks(trial)
     forecasters = {name: Forecaster(emulator, trial, members, seed) for name, emulator in emulators.items()}
     skills = {name: Skill(trial, yardsticks.magnitude, members, seed) for name in emulators}
-    for year in track(trial.stream(), f"Scoring {trial.scenario}", len(trial.years)):
+    for year in track(trial.stream(with_companions=True), f"Scoring {trial.scenario}", len(trial.years)):
         real.add(year.year, year.labels, year.fields)
         yardsticks.add(year)
         for name, skill in skills.items():
@@ -106,7 +106,7 @@ def _warn(result: xr.Dataset, trial: Trial, extrapolated: list[int]) -> None:
         notify(
             f"{trial.scenario} lies outside what training covered in {year_spans(np.array(extrapolated))}."
         )
-    shared = sum(count > 1 for count in trial.counts.values())
+    shared = len(trial.floor_years)
     if not shared:
         notify(f"No two members of {trial.scenario} cover the same year, so it has no noise floor.")
     elif shared < len(trial.years):

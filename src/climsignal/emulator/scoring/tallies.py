@@ -62,11 +62,12 @@ class Yardsticks:
             known, truth = real.known_before(index), real.fields[index]
             self._persistence.add(persistence[known], truth[known])
             self._climatology.add(climatology, truth)
-        if (count := len(real.fields)) > 1:
-            for truth, weather in zip(real.fields, departures(real.fields), strict=True):
+        if len(real.peers) > 1:
+            count = len(real.runs)
+            for truth, weather in zip(real.fields, departures(real.peers), strict=False):
                 self._floor.add(truth - weather, truth)
             for index, total in enumerate(self._crps):
-                total += count * half_mean_distance(real.fields[:, :, index]).sum(0)
+                total += count * half_mean_distance(real.peers[:, :, index]).sum(0)
             self._months += 12 * count
 
     @property
@@ -100,7 +101,7 @@ class Skill:
             known = real.known_before(index)
             self._one_step.add(forecast.one_step[index, known], truth[known])
             self._free.add(forecast.free[index], truth)
-        self._ensemble.add(members, real.fields)
+        self._ensemble.add(members, real.fields, has_floor=len(real.peers) > 1)
         self._sample.add(real, forecast)
         self.behaviour.add(real.year, range(len(members)), members)
         if self._rain:

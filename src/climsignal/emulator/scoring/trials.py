@@ -23,11 +23,16 @@ _LEAST_SHARED_YEARS = 10
 
 @dataclass(frozen=True)
 class RealYear:
-    """The runs that cover a year. `fields` is (run, 12, variable, cell), and zero where masked."""
+    """The runs that cover a year. Fields are (run, 12, variable, cell), and zero where masked."""
 
     year: int
     runs: Sequence[Run]
-    fields: np.ndarray
+    peers: np.ndarray
+    """The fields of `runs`, then of any companions."""
+
+    @property
+    def fields(self) -> np.ndarray:
+        return self.peers[: len(self.runs)]
 
     @property
     def labels(self) -> list[str]:
@@ -44,6 +49,8 @@ class Trial:
 
     scenario: str
     data: RunSet
+    companions: Sequence[Run] = ()
+    """Members that were trained on. They serve the noise floor alone, in which no emulator has a part."""
 
     @property
     def layout(self) -> Layout:
@@ -68,18 +75,23 @@ class Trial:
         """Whether variability can be told from forced change by comparing members."""
         return sum(count > 1 for count in self.counts.values()) >= min(_LEAST_SHARED_YEARS, len(self.counts))
 
-    def stream(self) -> Iterator[RealYear]:
+    @property
+    def floor_years(self) -> list[int]:
+        return [y for y, n in self.counts.items() if n > 1 or any(y in run.years for run in self.companions)]
+
+    def stream(self, with_companions: bool = False) -> Iterator[RealYear]:
+        read = [*self.data.runs, *(self.companions if with_companions else ())]
         for span in consecutive(self.years):
-            for first, last in self.data.reader.spans(*span, side_by_side=len(self.labels)):
+            for first, last in self.data.reader.spans(*span, side_by_side=len({r.label for r in read})):
                 blocks = {
                     run: self.read(run, max(first, run.first_year), min(last, run.last_year))
-                    for run in self.data.runs
+                    for run in read
                     if run.first_year <= last and run.last_year >= first
                 }
                 for year in range(first, last + 1):
                     runs = [run for run in blocks if year in run.years]
                     fields = np.stack([blocks[run][year - max(first, run.first_year)] for run in runs])
-                    yield RealYear(year, runs, fields)
+                    yield RealYear(year, [run for run in runs if run not in self.companions], fields)
 
     def read(self, run: Run, first_year: int, last_year: int) -> np.ndarray:
         """(year, 12, variable, cell), zero where masked."""
@@ -140,12 +152,20 @@ def plan_trials(
             "The emulator was trained on every year of these runs, so the scores are not held-out and "
             "flatter it. Evaluate it on other members or scenarios."
         )
-    scenarios: dict[str, list[Run]] = {}
-    for run in unseen or given:
-        scenarios.setdefault(run.scenario or run.schedule.scenario or "unnamed", []).append(run)
-    for first, *_ in scenarios.values():
-        emulator.schedule(forcing, first.schedule.scenario, first.first_year)  # Refuses unlearned aerosol.
-    return [Trial(name, replace(data, runs=members)) for name, members in scenarios.items()], bool(unseen)
+    trained = [run.part(*span) for run in given for span in consecutive(seen[run])] if unseen else []
+    trials = []
+    for name in dict.fromkeys(map(_scenario_of, unseen or given)):
+        scored, companions = (
+            [r for r in side if _scenario_of(r) == name] for side in (unseen or given, trained)
+        )
+        # This refuses aerosol that was never learned.
+        emulator.schedule(forcing, scored[0].schedule.scenario, scored[0].first_year)
+        trials.append(Trial(name, replace(data, runs=scored), companions))
+    return trials, bool(unseen)
+
+
+def _scenario_of(run: Run) -> str:
+    return run.scenario or run.schedule.scenario or "unnamed"
 
 
 def _check_comparable(emulator: Emulator, runs: xr.Dataset) -> None:
