@@ -143,6 +143,11 @@ def test_netcdf_with_no_climate_is_refused(files):
         files.open(xr.Dataset({"pixels": (("row", "column"), np.eye(3))}))
 
 
+def test_an_empty_selection_of_members_is_refused(files):
+    with pytest.raises(InputError, match="tas has no values"):
+        files.open(files.monthly().expand_dims(member=[1]).isel(member=slice(0)))
+
+
 def test_a_file_that_vanishes_after_opening_is_named(files):
     ensemble = files.open(files.monthly())
     (files.folder / "data.nc").unlink()

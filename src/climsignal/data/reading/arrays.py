@@ -138,6 +138,8 @@ class _File:
 
     def _pieces(self, choice: naming.Choice, space: Space) -> list[Piece]:
         variable = self.dataset.variables[choice.stored]
+        if not variable.size:
+            raise InputError(f"{self.path}: {choice.stored} has no values. Check the selection that made it.")
         run_dims = [str(dim) for dim in variable.dims if dim in _RUN_DIMS and dim not in space.dims]
         positions = [
             dict(zip(run_dims, index, strict=True))

@@ -35,7 +35,7 @@ _AS_STORED: dict[str, Any] = {
     "create_default_indexes": False,
     "cache": False,
 }
-# NetCDF files are closed after each read, which frees their chunk caches. No other thread may be reading then.
+# NetCDF files are closed after each read, to free their chunk caches. No other thread may be reading then.
 _ONE_AT_A_TIME = threading.RLock()
 
 
