@@ -39,8 +39,8 @@ def analyse_runs(
         if flags.any():
             years = maps.years[flags]
             notify(
-                f"{len(years)} maps of {name}, from {years[0]} to {years[-1]}, are unlike any in training. "
-                "They are flagged out_of_range, and their dates should not be trusted."
+                f"{name} is unlike any map in training in {len(years)} of its years, first in {years[0]}. "
+                "Those are flagged out_of_range, and their dates should not be trusted."
             )
     if present[:, ~np.isin(maps.years, trained.years)].any():
         notify(

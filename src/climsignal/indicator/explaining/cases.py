@@ -9,7 +9,7 @@ import xarray as xr
 from scipy.signal import detrend
 
 from climsignal.indicator.explaining.attribution import METHODS, attribute
-from climsignal.indicator.explaining.optimisation import optimise
+from climsignal.indicator.explaining.optimisation import Guide, optimise
 from climsignal.indicator.inputs.alignment import covers
 from climsignal.indicator.inputs.layout import Maps
 from climsignal.indicator.inputs.selection import BASE_YEARS, USUAL_BASE
@@ -28,7 +28,7 @@ MAP_NAMES = {
     "integrated_gradients": "Years that the cell adds to the date, from the baseline",
     "change": "Change by backward optimisation",
     "change_in_deviations": "That change, in detrended standard deviations",
-    "guided_change": "Change by backward optimisation that favours cells unlike the training runs",
+    "guided_change": "Change by backward optimisation that moves cells only toward the training runs",
 }
 _NUMBERS = {
     "predicted_year": "Date of the map",
@@ -92,9 +92,10 @@ def _explain(
         climate.scale > 0, torch.from_numpy(trained.layout.area_share).sqrt() / climate.scale, 0
     )
     typical = (noise.square() + climate.mean.var(0)).sqrt()
-    departure = values[0] - torch.from_numpy(climate.forced(np.array([target]))[0])
-    freedoms = torch.ones_like(noise), torch.where(noise > 0, departure / noise, 0).square()
-    plain, guided = (optimise(judges, values[0], target, typical, freedom) for freedom in freedoms)
+    expected = torch.from_numpy(climate.forced(np.array([target]))[0])
+    plain, guided = (
+        optimise(judges, values[0], target, typical, way) for way in (None, Guide(expected, noise))
+    )
     if not plain.converged:
         notify(
             f"Backward optimisation of {maps.names[run]} in {year} did not converge: it reached "
@@ -104,7 +105,7 @@ def _explain(
     return {
         **{method: attribute(judges, values, method, baseline)[0].numpy() for method in METHODS},
         "anomaly": (values[0] - baseline).numpy(),
-        "departure": departure.numpy(),
+        "departure": (values[0] - expected).numpy(),
         "change": changes[0],
         "change_in_deviations": changes[0] / _deviation(trained, maps, held, run),
         "guided_change": changes[1],

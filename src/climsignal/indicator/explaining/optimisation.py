@@ -21,13 +21,24 @@ class Optimised(NamedTuple):
     converged: bool
 
 
+class Guide(NamedTuple):
+    """Lets a cell move only toward `expected`, and the more freely the farther from it the cell is."""
+
+    expected: Tensor  # (feature,)
+    noise: Tensor  # (feature,)
+
+    def steer(self, direction: Tensor, now: Tensor) -> Tensor:
+        gap = torch.where(self.noise > 0, (self.expected - now) / self.noise, 0)
+        return torch.where(direction * gap > 0, direction * gap.square(), 0)
+
+
 def optimise(
-    committee: Committee, start: Tensor, target: float, typical: Tensor, freedom: Tensor
+    committee: Committee, start: Tensor, target: float, typical: Tensor, guide: Guide | None = None
 ) -> Optimised:
     """Descend the squared error of the date from `start`, (feature,), in the networks' scaled inputs.
 
-    `typical` is a departure of ordinary size, which bounds the steps. A feature moves in proportion to
-    its `freedom`; with all ones this is the paper's descent.
+    `typical` is a departure of ordinary size, which bounds the steps. Without a `guide` this is the
+    paper's descent.
     """
     gain = torch.stack([fold.gain for fold in committee.folds]).mean(0)
     reach = torch.where(gain > 0, 1 / gain, 0)
@@ -38,11 +49,12 @@ def optimise(
             date = committee.date((start + moved.requires_grad_() * reach)[None])[0]
             (gradient,) = torch.autograd.grad(date, moved)
         moved, error = moved.detach(), target - date.item()
-        direction = gradient * freedom
-        stuck = step == MOST_STEPS or moved.norm() > _FARTHEST * size or not direction.any()
+        downhill = gradient if error > 0 else -gradient
+        direction = guide.steer(downhill, start + moved * reach) if guide else downhill
+        stuck = step == MOST_STEPS or moved.norm() > _FARTHEST * size or direction.norm() == 0
         if abs(error) < TOLERANCE_YEARS or stuck:
             break
         direction = direction / direction.norm()
-        length = min(min(abs(error), _STEP_YEARS) / float(direction @ gradient), _STEP_SHARE * size)
-        moved = moved + direction * (length if error > 0 else -length)
+        length = torch.clamp(min(abs(error), _STEP_YEARS) / (direction @ downhill), max=_STEP_SHARE * size)
+        moved = moved + direction * length
     return Optimised(moved * reach, date.item(), abs(error) < TOLERANCE_YEARS)

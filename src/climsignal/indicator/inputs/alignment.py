@@ -59,7 +59,8 @@ class Aligner:
             raise InputError(
                 f"{name} lacks {lacks}, and has only {len(shared)} years within the training runs' "
                 f"{span_text((first, last))}, where {_LEAST_ANCHOR_YEARS} are needed to align it. "
-                "Give a longer record, or a run to measure it from with --reference."
+                "Give a longer record, or a run to measure it from with --reference. An unforced run "
+                "belongs in --control."
             )
         return int(shared[0]), int(shared[-1])
 

@@ -51,7 +51,7 @@ def train_barnes2020(
         scalings.append(standardise(inputs))
         labels = maps.memberships().repeat(len(pool), 1).expand(size, -1, -1)
         problems.append(pose(inputs, labels, epochs, np.random.default_rng([seed, fold])))
-    trained = descend(problems, device, _precision(device))
+    trained = descend(problems, device, precision(device))
     return [Networks(*scaling, *weights) for scaling, weights in zip(scalings, trained, strict=True)]
 
 
@@ -62,11 +62,11 @@ def train_shuffled(
     inputs = maps.values.flatten(0, 1).clone()
     scaling = standardise(inputs)
     labels = torch.stack([maps.memberships()[maps.shuffled_years(random).ravel()] for _ in range(networks)])
-    (weights,) = descend([pose(inputs, labels, epochs, random)], device, _precision(device))
+    (weights,) = descend([pose(inputs, labels, epochs, random)], device, precision(device))
     return Networks(*scaling, *weights)
 
 
-def _precision(device: torch.device) -> torch.dtype:
+def precision(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if has_fast_bfloat16(device) else torch.float32
 
 

@@ -177,7 +177,7 @@ def _cases(report: Report, results: xr.Dataset, atlas: Atlas) -> None:
         "Single years",
         "Backward optimisation changes a map until it is given its target date. It is a counterfactual, and "
         "sees only the part of a bias that changes the date. The plain change goes where the networks are "
-        "most sensitive; the guided change favours the cells that differ most from the training runs. "
+        "most sensitive; the guided change moves cells only toward the training runs, the oddest most. "
         "Anomalies and integrated gradients are measured from those runs' mean map of "
         f"{results.attrs['baseline_period']}.",
         f"The first {_CASES_SHOWN} maps are drawn; results.nc has all."

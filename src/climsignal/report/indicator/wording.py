@@ -61,7 +61,7 @@ def apply_finding(results: xr.Dataset, runs: Sequence[Mapping[str, Any]]) -> str
             if dated.sizes["time"]:
                 lines.append(f"{_record(run, dated['date_shift'])} {_last_date(dated.isel(time=-1))}")
     if strange := int(results["out_of_range"].sum()):
-        lines.append(f"{strange} maps are unlike any in training, so their dates should not be trusted.")
+        lines.append(f"Maps unlike any in training, whose dates should not be trusted: {strange}.")
     return "\n".join(lines)
 
 

@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+from scipy.signal import lfilter
+
+from climsignal.runtime.notices import collect_notices
+from climsignal.synthetic.models import MODELS
+
+
+@pytest.fixture(scope="module")
+def unforced(simulate):
+    runs = simulate((1951, 2020), list(MODELS), range(1, 41), "unforced", cooling=None)
+    return runs.assign_coords(model=runs["model"].str.replace("^", "Unseen "))
+
+
+@pytest.mark.parametrize("first", [1951, 1985], ids=["with the base period", "aligned"])
+def test_false_detections_are_near_one_in_twenty(indicator, unforced, first):
+    found = indicator.detect(unforced.isel(time=slice(first - 1951, None)))["detection_year"]
+    assert 0.02 <= found.notnull().mean() <= 0.085
+
+
+def test_a_long_control_gives_the_null_its_persistence(indicator, unforced, simulate):
+    """Slow global swings fool the training runs' null, but not that of a control that has them."""
+    random = np.random.default_rng(0)
+
+    def with_swings(runs):
+        white = random.normal(0, 0.12, (runs.sizes["simulation"], runs.sizes["time"] + 50))
+        return runs.assign(tas=runs["tas"] + lfilter([1], [1, -0.8], white)[:, 50:, None, None])
+
+    records = with_swings(unforced)
+    control = with_swings(simulate((1850, 2149), members=4, scenario="unforced", cooling=None))
+    assert indicator.detect(records)["detection_year"].notnull().mean() > 0.15
+    found = indicator.detect(records, control)["detection_year"]
+    assert found.attrs["null"] == "control run"
+    assert 0.02 <= found.notnull().mean() <= 0.085
+
+
+def test_a_forced_record_is_detected_and_a_short_control_is_not_used(indicator, observed):
+    with collect_notices() as notices:
+        found = indicator.detect(observed, control=observed)["detection_year"]
+    assert 1975 < found.item() < 2005
+    assert found.attrs["null"] == "training runs"
+    assert "The control has 110 years" in notices[0]
+
+
+def test_a_record_that_ends_in_its_base_period_is_not_tested(indicator, observed):
+    with collect_notices() as notices:
+        assert indicator.detect(observed.isel(time=slice(41)))["date_shift"].isnull().all()
+    assert "too few years" in notices[0]

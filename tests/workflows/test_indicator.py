@@ -1,0 +1,91 @@
+import json
+
+import numpy as np
+import pytest
+import xarray as xr
+
+from climsignal.indicator.indicator import Indicator
+from climsignal.sphere.cells import regular_grid
+from climsignal.synthetic.earth import SyntheticEarth
+from climsignal.synthetic.files import write_glens_like
+from climsignal.synthetic.scenarios import synthetic_forcing
+from climsignal.workflows.indicator import fit_ensemble
+
+
+@pytest.fixture(autouse=True)
+def small_reports(monkeypatch):
+    monkeypatch.setattr("climsignal.indicator.analysis.NULL_NETWORKS", 2)
+    monkeypatch.setattr("climsignal.report.page._FIGURE_DPI", 50)
+    monkeypatch.setattr("climsignal.report.indicator.pages._MOST_FRAMES", 2)
+    monkeypatch.setattr("climsignal.report.indicator.pages._COMPOSITES_SHOWN", 2)
+
+
+def read(folder):
+    return json.loads((folder / "metrics.json").read_text()), xr.load_dataset(folder / "results.nc")
+
+
+def test_cmip5_is_dated_within_ten_years_and_the_model_dates_berkeley_earth(cli, shared_data, tmp_path):
+    model, observed = tmp_path / "model", shared_data / "observed"
+    fitted = cli(
+        *("indicator", "fit", shared_data / "cmip5/tas_rcp85.nc", "--var", "tas", "--years", "1920:2099"),
+        *("--folds", 4, "--split", "model", "--obs", observed / "gistemp_regions.nc"),
+        *("--explain", 1997, "--out", model),
+    )
+    assert fitted.code == 0
+    assert "Left out BNU-ESM_r1i1p1, which does not cover 1920–2099: it starts in 1950" in fitted.err
+    metrics, results = read(model)
+    errors = abs(results["predicted_year"] - results["year"])
+    assert errors.sizes == {"simulation": 28, "time": 180}
+    assert metrics["test_mae_years"] == pytest.approx(errors.mean().item())
+    assert metrics["test_mae_years"] <= 10 < metrics["global_mean_mae_years"] < metrics["ridge_mae_years"]
+    assert 0.85 <= metrics["interval90_coverage"] <= 0.95
+    assert [0.8 <= era["interval90_coverage"] <= 0.97 for era in metrics["eras"]] == [True] * 3
+    assert metrics["obs_correlation"] >= 0.93
+    assert 0.75 <= metrics["obs_slope"] <= 1.25
+    assert metrics["networks"] == 21
+    assert 'type="range"' in (model / "report.html").read_text()
+
+    applied = cli(
+        *("indicator", "apply", model, observed / "BEST_regridded_annual_1979-2022.nc", "--explain", 2015),
+        *("--regions", shared_data / "static/ar6_regions.geojson", "--out", tmp_path / "berkeley"),
+    )
+    assert applied.code == 0
+    metrics, results = read(tmp_path / "berkeley")
+    assert metrics["obs_correlation"] > 0.85
+    assert results["case_lrp"].sum() == pytest.approx(1, abs=1e-3)
+    assert "assumed, not found" in (tmp_path / "berkeley/report.html").read_text()
+
+
+def test_raw_monthly_glens_files_need_no_preparation(cli, tmp_path):
+    earth = SyntheticEarth(regular_grid(8, 12), cooling=None)
+    files = write_glens_like(tmp_path, earth, (2079, 2079, 2079, 2030), (2079,), variables=["TSA", "pr"])
+    fit = ("indicator", "fit", files.runs, "--var", "TSA,PRECT", "--season", "DJF", "--networks", 3)
+    refused = cli(*fit, "--out", tmp_path / "model")
+    assert (refused.code, "--scenario" in refused.err, (tmp_path / "model").exists()) == (2, True, False)
+    assert cli(*fit, "--scenario", "control", "--out", tmp_path / "model").code == 0
+    metrics, results = read(tmp_path / "model")
+    assert results["field"].values.tolist() == ["TSA_DJF", "pr_DJF"]
+    assert (metrics["held_out_runs"], metrics["test_mae_years"] < 7) == (3, True)
+
+    feedback = sorted(files.runs.glob("*feedback*"))
+    reference = ("--reference", files.runs / "*control*", "--period", "2011:2030")
+    assert (
+        cli("indicator", "apply", tmp_path / "model", *feedback, *reference, "--out", tmp_path / "sai").code
+        == 0
+    )
+    assert read(tmp_path / "sai")[1]["predicted_year"][0, -10:].mean() < 2055
+
+
+def test_a_lone_run_shows_no_skill(tmp_path):
+    earth = SyntheticEarth(regular_grid(6, 9))
+    run = earth.simulate(synthetic_forcing(), "high", (2000, 2059), variables=["tas"], annual=True).runs
+    report = fit_ensemble(Indicator(recipe="barnes2020", networks=2, epochs=50), run, tmp_path / "out")
+    metrics, results = read(tmp_path / "out")
+    assert "skill is not measured" in report.finding
+    assert (metrics["test_mae_years"], metrics["interval90_coverage"], metrics["synthetic"]) == (
+        None,
+        None,
+        True,
+    )
+    assert not results["held_out"].any()
+    assert np.isnan(results["detection_year"]).all()
