@@ -153,7 +153,7 @@ class _File:
             runs = [run._replace(member=f"{run.member}#{number}") for number, run in enumerate(runs, 1)]
         pieces = []
         for month, timing in enumerate(timings):
-            layer = {self.time.month_dim: month} if self.time.month_dim in variable.dims else {}
+            layer = {str(self.time.month_dim): month} if self.time.month_dim in variable.dims else {}
             sources = [self._run_source(choice.stored, position | layer, space) for position in positions]
             anomaly = naming.anomaly_base(choice.stored, variable.attrs, self.dataset.attrs)
             field = Field(self.path, choice, variable.attrs, anomaly, timing, space.cells, sources)
