@@ -69,9 +69,10 @@ def test_what_is_written_reads_back(runs, tmp_path, steps, ending):
     assert read.attrs.get("season") == steps.get("season")
 
 
-def test_a_run_keeps_its_calendar_through_a_prepared_file(runs, tmp_path):
-    prepare_files(runs, tmp_path / "monthly.nc")
-    annual = prepare_files(tmp_path / "monthly.nc", tmp_path / "annual.nc", annual=True)["tas"]
+@pytest.mark.parametrize("name", ["monthly.nc", "monthly.csv"])
+def test_a_run_keeps_its_calendar_through_a_prepared_file(runs, tmp_path, name):
+    prepare_files(runs, tmp_path / name)
+    annual = prepare_files(tmp_path / name, tmp_path / "annual.nc", annual=True)["tas"]
     months = xr.load_dataset(next(runs.glob("*_B_*")))["tas"][:12]
     np.testing.assert_allclose(annual[1, 0], months.mean("time"), atol=1e-4)
 

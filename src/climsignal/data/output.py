@@ -191,7 +191,9 @@ def _write_long_table(data: xr.Dataset, path: Path) -> None:
     The first map keeps its empty cells too, so that the whole grid can be read back.
     """
     dims = _row_dims(data)
-    keys = [key for key in _CSV_KEYS if key in data.coords]
+    # Month lengths matter only to a later mean over months.
+    wanted = (*_CSV_KEYS, "calendar") if "month" in data.coords else _CSV_KEYS
+    keys = [key for key in wanted if key in data.coords]
     cell_count = math.prod(data.sizes[dim] for dim in dims if dim not in ("simulation", "time"))
     timed = [name for name, field in data.items() if "time" in field.dims]
     for number, (_, slab) in enumerate(_computed_slabs(data, _CSV_SLAB_BYTES)):
