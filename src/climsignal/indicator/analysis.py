@@ -18,6 +18,7 @@ from climsignal.indicator.explaining.cases import baseline_period, explain_years
 from climsignal.indicator.explaining.composites import ACCURATE_YEARS, composites, relevance_percentiles
 from climsignal.indicator.explaining.faithfulness import faithfulness
 from climsignal.indicator.folds import group_names
+from climsignal.indicator.inputs.alignment import listed
 from climsignal.indicator.inputs.layout import Maps
 from climsignal.indicator.settings import span_text
 from climsignal.indicator.trained import Lesson, Trained
@@ -35,13 +36,12 @@ def analyse_runs(
 ) -> xr.Dataset:
     """Dates, scores and detection for each run."""
     dated = date_maps(trained, maps, present)
-    for name, flags in zip(maps.names, dated["out_of_range"].values, strict=True):
-        if flags.any():
-            years = maps.years[flags]
-            notify(
-                f"{name} is unlike any map in training in {len(years)} of its years, first in {years[0]}. "
-                "Those are flagged out_of_range, and their dates should not be trusted."
-            )
+    if (strange := dated["out_of_range"].values).any():
+        names, years = np.array(maps.names)[strange.any(1)].tolist(), maps.years[strange.any(0)]
+        notify(
+            f"Some maps of {listed(names)} are unlike any in training ({strange.sum()} in all, the first in "
+            f"{years[0]}). They are flagged out_of_range, and their dates should not be trusted."
+        )
     if present[:, ~np.isin(maps.years, trained.years)].any():
         notify(
             f"Years outside those trained on, {span_text(trained.years[[0, -1]])}, are dated but not scored: "

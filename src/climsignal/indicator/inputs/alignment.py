@@ -30,7 +30,7 @@ class Aligner:
         """`maps` as the networks read them. Each is whole, or all NaN. See `Indicator.predict`."""
         if not self.settings.remove_global_mean and any("global_mean_removed" in a for a in maps.attributes):
             raise InputError(
-                f"The global mean was removed from {_listed(maps.names)}, and this indicator reads it. "
+                f"The global mean was removed from {listed(maps.names)}, and this indicator reads it. "
                 "Give the whole fields, or fit with --remove-global-mean."
             )
         if reference is not None:
@@ -97,7 +97,7 @@ class Aligner:
         from_usual, from_zero = (np.nansum(np.square((sample - level) * weight)) for level in (usual, 0))
         if not any("anomaly" in held for held in maps.attributes) and from_usual < from_zero / 25:
             raise InputError(
-                f"{_listed(maps.names)} holds absolute values, and a period alone declares them anomalies. "
+                f"{listed(maps.names)} holds absolute values, and a period alone declares them anomalies. "
                 "Give --reference as well, or leave out --period."
             )
 
@@ -127,7 +127,7 @@ class Aligner:
                 else "holds anomalies, and this indicator reads absolute values. It is aligned by adding "
                 f"the training runs' climate of {span_text(period)}"
             )
-            notify(f"{_listed(names)} {cause}, so the offset of its dates is assumed, not found.")
+            notify(f"{listed(names)} {cause}, so the offset of its dates is assumed, not found.")
         return values
 
     def _mend(self, values: np.ndarray, names: list[str]) -> None:
@@ -147,7 +147,7 @@ class Aligner:
             run[missing > _LEAST_AREA] = np.nan
         if np.isnan(values[..., 0]).all():
             raise InputError(
-                f"No map of {_listed(names)} covers half of the indicator's cells. "
+                f"No map of {listed(names)} covers half of the indicator's cells. "
                 "Fit again with it as --obs, so that training uses the common mask."
             )
 
@@ -182,6 +182,6 @@ def _stated_base(text: str | None) -> Years | None:
     return (int(match[1]), int(match[2])) if match else None
 
 
-def _listed(names: list[str]) -> str:
+def listed(names: list[str]) -> str:
     more = len(names) - _NAMES_LISTED
     return ", ".join(names[:_NAMES_LISTED]) + (f" and {more} more" if more > 0 else "")
