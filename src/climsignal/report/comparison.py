@@ -191,7 +191,7 @@ def _layer_chart(result: xr.Dataset) -> Figure:
         ax.axvline(1, color=GREY, linewidth=1, zorder=1)
         if ratios.max() > 4:
             ax.set_xscale("log")
-            ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            ax.xaxis.set_major_locator(LogLocator(subs=(1, 1.5, 2, 3, 5) if ratios.max() < 20 else (1, 3)))
             ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
             ax.xaxis.set_minor_formatter(NullFormatter())
         ax.set_xlabel(f"{title} absolute error / that of the best layer")

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -14,8 +13,7 @@ from climsignal.emulator.comparison.entries import BASELINES, SCORES, run_entry
 from climsignal.emulator.emulator import Emulator
 from climsignal.emulator.gathering import complete_settings
 from climsignal.emulator.paper.layers import LAYERS, has_geometric, layer_name
-from climsignal.emulator.scoring.tallies import NOISE_FLOOR, Yardsticks, along
-from climsignal.emulator.scoring.trials import Trial
+from climsignal.emulator.scoring.tallies import along
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.executor import map_tasks
 from climsignal.runtime.notices import notify
@@ -117,26 +115,11 @@ def _join_models(contest: Contest, entries: dict[str, xr.Dataset]) -> xr.Dataset
     widest = max(entries.values(), key=lambda entry: entry.sizes["scenario"])
     scores = {name: entry[SCORES].sel(predictor=name, drop=True) for name, entry in entries.items()}
     scores |= {name: widest[SCORES].sel(predictor=name, drop=True) for name in BASELINES}
-    floors = {name: _noise_floor(contest, name) for name in widest["scenario"].values.tolist()}
-    scores[NOISE_FLOOR] = along("scenario", floors).assign_coords(variable=widest["variable"])
     training = along(
         "model", {name: entry.drop_dims(["predictor", "scenario", "mode"]) for name, entry in entries.items()}
     )
     joined = along("predictor", scores).merge(training, compat="override", join="exact")
     return joined.assign_attrs(held_out=contest.held_out, members=contest.members)
-
-
-def _noise_floor(contest: Contest, scenario: str) -> xr.Dataset:
-    """From all the scenario's members: no model is involved, so those trained on count too."""
-    runs = [
-        run for run in contest.data.runs if scenario == (run.scenario or run.schedule.scenario or "unnamed")
-    ]
-    trial = Trial(scenario, contest.of_scenario(runs[0].scenario))
-    with np.errstate(divide="ignore", invalid="ignore"):
-        yardsticks = Yardsticks(trial)
-        for year in trial.stream():
-            yardsticks.add(year)
-        return yardsticks.result()[NOISE_FLOOR][["mae", "rmse", "crps"]]
 
 
 def _join_layers(entries: dict[str, xr.Dataset]) -> xr.Dataset:

@@ -16,7 +16,7 @@ from climsignal.learning.device import choose_device
 from climsignal.runtime.notices import collect_notices
 
 SCORES = ["mae", "rmse", "mare", "max_ae", "max_are", "crps", "spread_skill"]
-BASELINES = ["persistence", "climatology"]
+BASELINES = ["persistence", "climatology", "noise_floor"]
 # The threads of a Dask worker share torch's random numbers, so they take turns.
 _TURN = threading.Lock()
 

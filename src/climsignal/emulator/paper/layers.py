@@ -21,7 +21,7 @@ def _perceptron(inputs: int, outputs: int) -> nn.Module:
 
 
 _PLAIN = (
-    "ClusterGCNConv FeaStConv GATConv GATv2Conv GCNConv GENConv GeneralConv GraphConv LEConv "
+    "ClusterGCNConv FeaStConv GATConv GATv2Conv GCNConv GeneralConv GraphConv LEConv "
     "ResGatedGraphConv SAGEConv SGConv SuperGATConv TAGConv TransformerConv"
 )
 # How to call each class, given the channels in and out. Settings are the library's defaults, if any.
@@ -32,6 +32,8 @@ _BUILDERS: dict[str, Callable[[Any, int, int], nn.Module]] = {
     "ChebConv": lambda kind, inputs, outputs: kind(inputs, outputs, K=3),
     "EdgeConv": lambda kind, inputs, outputs: kind(_perceptron(2 * inputs, outputs)),
     "EGConv": lambda kind, inputs, outputs: kind(inputs, outputs, num_heads=1),
+    # Its batch normalisation would take each month's own statistics in training, and others afterwards.
+    "GENConv": lambda kind, inputs, outputs: kind(inputs, outputs, norm=None),
     "GINConv": lambda kind, inputs, outputs: kind(_perceptron(inputs, outputs)),
     "MFConv": lambda kind, inputs, outputs: kind(inputs, outputs, max_degree=4),
     "SSGConv": lambda kind, inputs, outputs: kind(inputs, outputs, alpha=0.5),
