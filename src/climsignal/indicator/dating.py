@@ -10,6 +10,7 @@ from scipy.signal import detrend
 from climsignal.indicator.checks import detection
 from climsignal.indicator.checks.intervals import interval
 from climsignal.indicator.folds import NEVER_HELD_OUT
+from climsignal.indicator.inputs.alignment import listed
 from climsignal.indicator.inputs.climate import unfamiliar
 from climsignal.indicator.inputs.layout import Maps
 from climsignal.indicator.trained import Trained
@@ -58,11 +59,11 @@ def detect(trained: Trained, maps: Maps, present: np.ndarray, control: Maps | No
     found = np.full(len(present), np.nan)
     noises, source = _null(trained, control, int(present.sum(1).max()))
     known: dict[bytes, np.ndarray] = {}
+    short = []
     for run, (held, fold, name) in enumerate(zip(present, trained.folds_of(maps), maps.names, strict=True)):
         years, anchored = maps.years[held], _anchored(trained, maps.years[held])
         if not noises or anchored is None or anchored[-detection.WINDOW_YEARS // 2 :].any():
-            if noises:
-                notify(f"{name} has too few years after its first or base years for a test of detection.")
+            short.append(name)
             continue
         climate = trained.climate.over(years[anchored])
         if held.tobytes() not in known:
@@ -78,6 +79,8 @@ def detect(trained: Trained, maps: Maps, present: np.ndarray, control: Maps | No
         shift, threshold = detection.trailing_shift(dates, anchored), np.maximum(known[held.tobytes()], floor)
         shifts[run, held], thresholds[run, held] = shift, threshold
         found[run] = detection.emergence(shift, threshold, years)
+    if noises and short:
+        notify(f"Detection is not tested for {listed(short)}: too few years follow the base period.")
     variables = {
         "date_shift": (_EACH_MAP, shifts, {"long_name": "Ten-year mean date less the base period's (years)"}),
         "date_shift_threshold": (_EACH_MAP, thresholds, {"long_name": "95th percentile without forcing"}),
@@ -107,8 +110,8 @@ def _null(trained: Trained, control: Maps | None, record_years: int) -> tuple[Se
                 _control_noise(trained, control.values[run, present[run]]) for run in usable
             ], "control run"
         notify(
-            f"The control has {present.sum()} years, and {needed} are needed for a null, so it is not used. "
-            "The training runs' own variability serves instead."
+            f"The control has {present.sum()} years, and the null for a record of {record_years} needs "
+            f"{needed}. The training runs' own variability serves instead."
         )
     if not trained.noise:
         notify("With one training run and no long --control there is no null, so detection is not tested.")

@@ -23,10 +23,13 @@ from climsignal.indicator.settings import IndicatorSettings
 from climsignal.indicator.training.recipes import train
 from climsignal.indicator.training.stack import TrainingMaps
 from climsignal.learning.saved import SavedModel
+from climsignal.runtime.notices import notify
 from climsignal.sphere.cells import Cells
 
 # Held-out runs whose variability is kept for the detection null.
 _NOISE_RUNS = 40
+# Intervals calibrated on fewer runs than this miss much of the spread between models.
+_AMPLE_RUNS = 8
 
 
 @dataclass(frozen=True)
@@ -182,6 +185,11 @@ def inner_dates(committee: Committee, maps: TrainingMaps, split: Split) -> tuple
 
 def _calibrate(committee: Committee, maps: TrainingMaps, split: Split, present: np.ndarray) -> np.ndarray:
     inner, outer = inner_dates(committee, maps, split)
+    fewest = np.isfinite(inner[..., 0]).sum(1).min()
+    if np.isfinite(outer).any() and not fewest:
+        notify("Held-out runs have no intervals. Those need the default recipe, and three groups or more.")
+    elif np.isfinite(outer).any() and fewest < min(_AMPLE_RUNS, min(map(len, split.pools))):
+        notify("The intervals are calibrated on few runs, and may be too narrow. Give more --networks.")
     return np.stack([date_bands(np.where(present, dates, np.nan), maps.years) for dates in (*inner, outer)])
 
 

@@ -68,6 +68,11 @@ def test_impossible_choices_are_refused(runs, settings, text):
         chosen(runs, **settings)
 
 
+def test_an_input_that_never_changes_is_refused(runs):
+    with pytest.raises(InputError, match="never changes"):
+        chosen(runs * 0)
+
+
 def test_a_job_too_large_for_memory_is_refused_before_it_is_read(runs):
     huge = runs.isel(simulation=0, drop=True)[["tas"]].chunk().expand_dims(simulation=50_000_000)
     with pytest.raises(InputError, match="GiB of memory"):

@@ -184,4 +184,8 @@ def _common_features(layout: Layout, maps: Maps, observed: Sequence[Maps]) -> np
             raise InputError(
                 f"No cell has {field.name} in every run and in the observations. Give data that overlap."
             )
+        if not any(np.ptp(run[:, part], axis=0)[features[part]].any() for run in maps.values):
+            raise InputError(
+                f"{field.name} never changes in these runs, so it tells no year. Choose another --var."
+            )
     return features
