@@ -3,7 +3,7 @@
 import base64
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -68,9 +68,9 @@ class Report:
         self.blocks.append(Block("table", caption, name, rows=[list(map(str, table.columns)), *rows]))
 
     def borrow(self, other: "Report", *names: str) -> None:
-        """Repeat named figures or tables of another report."""
+        """Repeat named figures or tables of another report. They are numbered, as names may recur."""
         named = {block.name: block for block in other.blocks}
-        self.blocks.extend(named[name] for name in names)
+        self.blocks.extend(replace(named[name], name=f"{len(self.blocks)}-{name}") for name in names)
 
     def write(self, folder: Path, notices: Sequence[str], record: Mapping[str, Any]) -> None:
         (folder / "figures").mkdir(parents=True, exist_ok=True)

@@ -15,8 +15,8 @@ from climsignal.emulator.layout import Layout
 from climsignal.sphere.mesh import interpolation_matrix, nearest_node, pooling_matrix
 
 _SEGMENTS = len(KNOTS) + 1
-# The furthest that the network can move a median on its own, in standard deviations, and a log slope.
-_MOST_SHIFT, _MOST_LOG_SLOPE = 4.0, 3.5
+# The furthest that the network can move a median on its own, in standard deviations, and a slope.
+_MOST_SHIFT, _MOST_DOUBLINGS = 4.0, 5.0
 _MOST_GATE = 1.1
 _MOST_INPUT = 4.0
 
@@ -142,10 +142,12 @@ def shape(
     ]
     still = clues.of_cells.expand(len(change), -1, -1, -1)
     inputs = torch.cat([*moving, still, surroundings @ clues.to_cells], 2).clamp_(-_MOST_INPUT, _MOST_INPUT)
-    outputs = network.head(inputs.flatten(0, 1)).float().view(*change.shape[:2], -1, *change.shape[2:]).tanh()
+    outputs = network.head(inputs.flatten(0, 1)).float().view(*change.shape[:2], -1, *change.shape[2:])
+    # This is tanh, which PyTorch computes several times slower on some processors; likewise exp.
+    outputs = outputs.mul_(2).sigmoid_().mul(2).sub_(1)
     gated = torch.addcmul(outputs[:, :, 1] * bend, outputs[:, :, 2], detour)
     shift = torch.add(_MOST_GATE * gated, outputs[:, :, 0], alpha=_MOST_SHIFT)
-    slopes = (_MOST_LOG_SLOPE * outputs[:, :, 3:]).exp_()
+    slopes = (_MOST_DOUBLINGS * outputs[:, :, 3:]).exp2_()
     with torch.autocast(change.device.type, enabled=False):
         lean = (clues.mean_stretches @ slopes.flatten(-2)).view_as(shift)
     return torch.lerp(-lean, shift, clues.movable), slopes

@@ -1,0 +1,71 @@
+"""The default emulator at 192×288 with six variables, writing included, against the PyTorch Geometric U-Net.
+
+It is first fitted on 200 synthetic years, the fewest that give it its full number of modes and shocks.
+That takes several minutes and 4 GB of temporary files.
+"""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import xarray as xr
+
+from benchmarks.gcnn import GRID, baseline_timing
+from benchmarks.harness import Comparison, measure, of_memory_peak
+from climsignal.data.output import write_csv, write_dataset
+from climsignal.data.reading import open_ensemble
+from climsignal.emulator.drawing import Drawing
+from climsignal.emulator.emulator import Emulator
+from climsignal.emulator.streaming import write_run
+from climsignal.sphere.cells import regular_grid
+from climsignal.synthetic.climate import SURFACE_VARIABLES
+from climsignal.synthetic.earth import SyntheticEarth
+from climsignal.synthetic.scenarios import INPUTS, synthetic_forcing
+
+SCENARIOS = ("high", "sai-steps")
+TARGET = 100
+
+
+def write_training_runs(
+    folder: Path, grid: tuple[int, int], years: int = 50, members: int = 2, variables=SURFACE_VARIABLES
+) -> SyntheticEarth:
+    """One file a run in `folder/runs`, and `folder/forcing.csv`."""
+    earth, forcing = SyntheticEarth(regular_grid(*grid), cooling=None), synthetic_forcing()
+    (folder / "runs").mkdir()
+    write_csv(forcing, folder / "forcing.csv")
+    for scenario in SCENARIOS:
+        for member in range(members):
+            runs = earth.simulate(forcing, scenario, (2020, 2019 + years), [member], variables=variables).runs
+            write_dataset(runs, folder / "runs" / f"{scenario}-{member}.nc")
+    return earth
+
+
+def full_size_emulator(folder: Path) -> Emulator:
+    earth = write_training_runs(folder, GRID)
+    return Emulator(inputs=INPUTS, epochs=2).fit(
+        open_ensemble(folder / "runs"), synthetic_forcing(), earth.static
+    )
+
+
+def compare(emulator: Emulator, members: int, years: int, path: Path) -> Comparison:
+    drawing = Drawing.plan(emulator, synthetic_forcing(), SCENARIOS[1], (2030, 2029 + years), members)
+    timing = measure(lambda: write_run(drawing, path, {}), repeats=2)
+    with xr.open_dataset(path) as written:
+        last = written.isel(simulation=-1, time=-1).load()
+    for name, valid in zip(emulator.layout.variables, emulator.layout.valid, strict=True):
+        if not np.array_equal(np.isfinite(last[name].values.ravel()), valid):
+            raise AssertionError(f"{name} was not written in full")
+    return Comparison(
+        f"Default emulator at 192×288, six variables, per member and month, {members} at a time, written",
+        timing.scaled(1 / (members * years * 12)),
+        baseline_timing(),
+        TARGET,
+        "Different models",
+        f"Writes {of_memory_peak(drawing.nbytes, timing.seconds)}",
+    )
+
+
+def run() -> list[Comparison]:
+    with TemporaryDirectory() as folder:
+        emulator = full_size_emulator(Path(folder))
+        return [compare(emulator, members, 10, Path(folder) / "run.nc") for members in (1, 4)]

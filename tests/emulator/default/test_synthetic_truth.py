@@ -1,0 +1,130 @@
+"""The default emulator against the synthetic Earth, whose forced response is known."""
+
+import numpy as np
+import pytest
+import xarray as xr
+
+from climsignal import Emulator
+from climsignal.synthetic.scenarios import TEST_SCENARIO
+
+YEARS = (2030, 2099)
+
+
+def annual(ensemble, name):
+    return ensemble[name].values.reshape(ensemble.sizes["simulation"], -1, 12, ensemble["area"].size).mean(2)
+
+
+def rms(values, area):
+    return np.sqrt(np.average(np.nan_to_num(values**2).reshape(-1, area.size).mean(0), weights=area))
+
+
+def response_errors(emulator, planet, table):
+    ours = [emulator.forced_response(table, scenario, YEARS) for scenario in (TEST_SCENARIO, "high")]
+    truth = [planet.simulate(table, scenario, YEARS).forced for scenario in (TEST_SCENARIO, "high")]
+    errors = {}
+    for name in emulator.layout.variables:
+        found, signal = (annual(a, name) - annual(b, name) for a, b in (ours, truth))
+        errors[name] = rms(found - signal, planet.cells.area) / rms(signal, planet.cells.area)
+    return errors
+
+
+def test_an_unseen_termination_is_recovered_and_the_network_helps_with_ice(trained, planet, table):
+    errors, linear = (response_errors(one, planet, table) for one in (trained, trained.linear_baseline()))
+    assert len(errors) == 6 and max(errors.values()) < 0.1, errors
+    assert errors["ICEFRAC"] < linear["ICEFRAC"]
+
+
+def test_bounds_and_masks_hold_far_outside_training(trained, planet, table):
+    hot = table.assign(erf_total_wm2=4 * table["erf_total_wm2"])
+    run = trained.run(hot, "sai-steps", (2080, 2099), members=3)
+    assert run["extrapolated"].all()
+    assert min(run[name].min() for name in ("pr", "ICEFRAC", "SNOWHLND", "ALTMAX")) >= 0
+    assert run["ICEFRAC"].max() <= 1 and np.isfinite(run["tas"]).all()
+    land = planet.static["sftlf"]
+    assert (run["TSA"].notnull() == (land > 0)).all()
+    assert run["ICEFRAC"].where(land == 1, 0).max() < 1e-9 and run["SNOWHLND"].where(land == 0, 0).max() == 0
+
+
+def test_a_thousand_years_at_constant_forcing_do_not_drift(trained, table):
+    run = trained.run(table, "high", (2015, 3014), members=2, hold_forcing=2060)
+    means = annual(run, "tas") @ trained.layout.weights[0]
+    assert all(np.isfinite(run[name]).all() for name in ("tas", "pr", "ICEFRAC"))
+    assert abs(means[:, 400:700].mean() - means[:, 700:].mean()) < 0.04
+    assert 0.8 < means[:, 700:].std() / means[:, 400:700].std() < 1.25
+
+
+@pytest.mark.parametrize("name", ["tas", "pr", "ICEFRAC"])
+def test_members_vary_as_the_earth_does(trained, planet, table, name):
+    ours, truth = (
+        trained.run(table, "high", (2030, 2069), 24),
+        planet.simulate(table, "high", (2030, 2069), 24).runs,
+    )
+    area = planet.cells.area
+
+    def sizes(run):
+        weather = (run[name] - run[name].mean("simulation")).to_dataset()
+        monthly = weather[name].values.reshape(24, -1, area.size)
+        return np.array([rms(monthly, area), rms(annual(weather, name), area), (monthly @ area).std()])
+
+    np.testing.assert_allclose(sizes(ours) / sizes(truth), 1, atol=0.12)
+
+
+def test_a_member_depends_on_its_seed_and_number_alone(trained, table):
+    def year(members, seed=0, **options):
+        state = trained.start(table, "high", 2040, members, seed, **options)
+        trained.step(state)
+        return trained.step(state)["pr"]
+
+    together = year(range(40))
+    np.testing.assert_allclose(year([37])[0], together[37], atol=1e-3)
+    assert np.abs(year([37], seed=1)[0] - together[37]).mean() > 0.1
+    np.testing.assert_allclose(year([3, 4], replicates=[7, 2])[1], year([4], replicates=[2])[0], atol=1e-3)
+
+
+def test_each_member_can_have_its_own_forcing(trained, table):
+    def year(members, depth):
+        return trained.step(trained.start(table, "high", 2050, members, replicates=members), {"aod": depth})[
+            "tas"
+        ]
+
+    both = year([0, 1], [0.0, 0.3])
+    np.testing.assert_allclose(both[1], year([1], 0.3)[0], atol=1e-3)
+    assert both[1].mean() < year([1], 0.0).mean() - 0.3
+
+
+def test_knowing_last_month_beats_the_forced_response(trained, planet, table):
+    data = trained.align(planet.simulate(table, "high", (2040, 2059), [50]).runs, table)
+    following, blind = (trained.start(table, "high", 2040) for _ in range(2))
+    errors = []
+    for year in range(2040, 2060):
+        truth = data.read(data.runs[0], year, year)
+        guesses = trained.step_one_ahead(following, truth)["tas"], trained.step_expected(blind)["tas"][0]
+        errors.append([rms(guess - truth[:, 0], planet.cells.area) ** 2 for guess in guesses])
+    one_step, forced = np.mean(errors[1:], 0)
+    assert one_step < 0.92 * forced
+
+
+def test_bootstrap_replicates_spread_as_refits_on_new_runs_do(planet, table):
+    def late_map(emulator, **options):
+        state = emulator.start(table, "high", 2080, **options)
+        return emulator.step_expected(state)["tas"].mean(1)
+
+    fits = [
+        Emulator(model="linear", inputs=["erf_total_wm2"]).fit(
+            planet.simulate(table, "high", (2000, 2099), [2 * i, 2 * i + 1], variables=["tas"]).runs, table
+        )
+        for i in range(10)
+    ]
+    refits = np.concatenate([late_map(fit) for fit in fits]).var(0, ddof=1)
+    replicates = np.mean([late_map(fit, members=range(50), replicates=range(50)).var(0) for fit in fits], 0)
+    assert 0.75 < np.sqrt(replicates.mean() / refits.mean()) < 1.5
+
+
+def test_one_member_a_scenario_is_enough(planet, table):
+    runs = [planet.simulate(table, s, (2000, 2099), variables=["tas"]).runs for s in ("high", "overshoot")]
+    emulator = Emulator(model="linear", inputs=["co2_ppm"]).fit(xr.concat(runs, "simulation"), table)
+    assert "scattered years" in emulator.held_out
+    ours = annual(emulator.run(table, "high", (2020, 2079), 20), "tas")
+    truth = annual(planet.simulate(table, "high", (2020, 2079), 20, variables=["tas"]).runs, "tas")
+    assert rms(ours.mean(0) - truth.mean(0), planet.cells.area) < 0.25
+    assert 0.85 < ours.std(0).mean() / truth.std(0).mean() < 1.15
