@@ -29,7 +29,8 @@ def comparison_report(result: xr.Dataset) -> Report:
 
 
 def _best_model(result: xr.Dataset) -> str:
-    scenario, first = _headline_scenario(result), result.isel(variable=0)
+    scenario = _headline_scenario(result)
+    first = result.sel(variable="tas") if "tas" in result["variable"].values else result.isel(variable=0)
     crps = first["crps"].sel(scenario=scenario, predictor=result["model"].values).to_series().sort_values()
     units = "" if first["units"] == "1" else f" {first['units'].item()}"
     scores = ", ".join(f"{name} {value:.3g}{units}" for name, value in crps.items())
@@ -149,7 +150,8 @@ def _model_bars(scores: xr.Dataset) -> Figure:
             legend[baseline.replace("_", " ").capitalize()] = ax.axvline(
                 level, color="black", linestyle=style
             )
-        ax.set_xlabel(f"{_with_units(scores, name)}: {title}")
+        ax.set(xlabel=_with_units(scores, name), title=title if name == variables[0] else "")
+        ax.locator_params(axis="x", nbins=3)
         ax.yaxis.set_inverted(True)
         ax.grid(False, axis="y")
     figure.legend(legend.values(), legend, loc="outside upper center", ncols=2, frameon=False)
