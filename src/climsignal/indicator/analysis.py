@@ -44,8 +44,8 @@ def analyse_runs(
         )
     if present[:, ~np.isin(maps.years, trained.years)].any():
         notify(
-            f"Years outside those trained on, {span_text(trained.years[[0, -1]])}, are dated but not scored: "
-            "a date cannot pass the ends of that span by much."
+            f"Years outside those trained on, {trained.years[0]}–{trained.years[-1]}, are dated but not "
+            "scored: a date cannot pass the ends of that span by much."
         )
     seed = trained.settings.seed if seed is None else seed
     parts = [dated, score_runs(dated, trained.years), detect(trained, maps, present, control, seed)]

@@ -78,7 +78,7 @@ class Aligner:
     def _reference_climate(self, maps: Maps, reference: Maps, period: Years) -> np.ndarray:
         if [a.get("anomaly") for a in maps.attributes] != [a.get("anomaly") for a in reference.attributes]:
             raise InputError("The runs and the reference must both be absolute values, or share one base.")
-        whole = [covers(reference.years[held], period) for held in reference.present]
+        whole = np.array([covers(reference.years[held], period) for held in reference.present])
         if not any(whole):
             raise InputError(f"No reference run covers {span_text(period)}. Choose another --period.")
         notify(

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
@@ -159,7 +160,7 @@ def places_figure(results: xr.Dataset) -> Figure:
     figure, axes = new_figure(results.sizes["field"], height=3)
     thin = results["accurate_count"].values < THIN_SAMPLE
     for ax, field in zip(axes, results["field"].values, strict=True):
-        ranks = results["relevance_percentile"].sel(field=field).to_pandas()
+        ranks = pd.DataFrame(results["relevance_percentile"].sel(field=field).values, results["place"].values)
         changing = ranks.std(axis=1).dropna().sort_values(ascending=False).index
         names = [*(name for name in _PAPER_PLACES if name in changing), *changing]
         for name, colour in zip(list(dict.fromkeys(names))[:_PLACES_SHOWN], COLOURS, strict=False):
