@@ -6,7 +6,8 @@ from pathlib import Path
 import climsignal
 
 PACKAGE = Path(climsignal.__file__).parent
-LAYERS = ["runtime", "sphere", "data", "synthetic", "learning", "indicator", "emulator", "assessment", "report", "workflows", "cli"]
+LAYERS = ["runtime", "sphere", "data", "synthetic", "learning", "indicator", "emulator"]
+LAYERS += ["assessment", "report", "workflows", "cli"]
 
 
 def imported_layers(layer):

@@ -9,7 +9,8 @@ def demo_report(parts: Mapping[str, Report]) -> Report:
     report = Report(
         "climsignal on a synthetic Earth",
         "Three questions, asked of a made-up planet: where does forced change show, what would a scenario "
-        f"that nobody ran look like, and would aerosol injection meet its goals? {parts['assessment'].finding}",
+        "that nobody ran look like, and would aerosol injection meet its goals? "
+        + parts["assessment"].finding,
         synthetic=True,
     )
 

@@ -28,7 +28,7 @@ def fit_report(results: xr.Dataset) -> Report:
     report.section(
         "Skill on held-out data",
         f"Held out: {results.attrs['held_out']}. These data share their "
-        "scenarios with training, and guided it. To test another scenario, use `climsignal emulator evaluate`.",
+        "scenarios with training, and guided it. For another scenario, use climsignal emulator evaluate.",
     )
     skill = (
         results["skill"].to_pandas().rename(index=lambda name: _SCORE_NAMES.get(name, name.replace("_", " ")))

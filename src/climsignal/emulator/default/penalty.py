@@ -30,15 +30,16 @@ def choose_penalties(sample: Sample, features: np.ndarray, layout: Layout, years
     for left_out in _long_stretches(sample):
         kept = ~left_out[block_of_year]
         gram, products, centre, climate = _moments(features[kept], maps[kept])
-        scaling = _scaling(gram, products[:, layout.thermometer])
         asked = block_means[left_out] @ features - centre
         truth = np.tensordot(block_means[left_out], maps, 1) - climate
-        for row, stiffness in enumerate(_STIFFNESSES):
-            reach = np.linalg.solve(gram + _penalty(scaling, stiffness * kept.sum()), asked.T).T
-            losses[row] += np.log(np.square(np.tensordot(reach, products, 1) - truth).sum((0, 2)) + 1e-30)
+        for variable, own in enumerate(products.swapaxes(0, 1)):
+            scaling = _scaling(gram, own)
+            for row, stiffness in enumerate(_STIFFNESSES):
+                reach = np.linalg.solve(gram + _penalty(scaling, stiffness * kept.sum()), asked.T).T
+                losses[row, variable] += np.log(np.square(reach @ own - truth[:, variable]).sum() + 1e-30)
     gram, products, _, _ = _moments(features, maps)
-    scaling = _scaling(gram, products[:, layout.thermometer])
-    return np.stack([_penalty(scaling, _STIFFNESSES[best] * years) for best in losses.argmin(0)])
+    chosen = zip(products.swapaxes(0, 1), _STIFFNESSES[losses.argmin(0)], strict=True)
+    return np.stack([_penalty(_scaling(gram, own), stiffness * years) for own, stiffness in chosen])
 
 
 def _long_stretches(sample: Sample) -> Iterator[np.ndarray]:
@@ -57,7 +58,7 @@ def _moments(features: np.ndarray, maps: np.ndarray) -> tuple[np.ndarray, np.nda
 
 
 def _scaling(gram: np.ndarray, products: np.ndarray) -> np.ndarray:
-    """The projection on each input's blend of memories, from (feature, cell) `products` with temperature.
+    """The projection on each input's blend of memories, from one variable's (feature, cell) `products`.
 
     No memory has a negative weight, as in any stack of layers that share heat.
     """
