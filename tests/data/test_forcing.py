@@ -72,3 +72,7 @@ def test_the_ipcc_table(shared_data):
         read_forcing(shared_data / "static" / "forcing_annual.csv"), "SSP1-1.9", ["co2_ppm"]
     )
     assert (co2.sizes["time"], co2.values[0, 0]) == (12 * 451, 284.32)
+
+
+def test_years_may_be_dated_by_their_middle(read):
+    assert read("scenario,year,co2\nssp245,2015.5,400\nssp245,2016.5,403\n")["year"].tolist() == [2015, 2016]

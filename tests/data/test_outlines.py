@@ -88,3 +88,7 @@ def test_holes_and_crossed_sides(read):
 def test_bad_files_are_refused_with_the_cause(read, content, cause):
     with pytest.raises(InputError, match=f"mine.geojson.*{cause}"):
         read(content)
+
+
+def test_a_box_that_stops_just_short_of_the_maps_edges_is_a_belt(read):
+    assert read(polygon(ring(-179.9, 179.9)))["mine"].area == pytest.approx(3598)

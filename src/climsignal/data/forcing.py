@@ -54,7 +54,10 @@ def read_forcing(path: str | Path) -> pd.DataFrame:
 
 def _read_times(table: Table, found: dict[str, str | None]) -> dict[str, pd.Series]:
     if found["year"] is not None:
-        times = {"year": table.whole_numbers(found["year"])}
+        # An annual value is often dated by the middle of its year, as 2015.5.
+        years = table.numbers(found["year"])
+        mid_year = not found["month"] and (years % 1 == 0.5).all() and years.between(0, 9999).all()
+        times = {"year": years.astype(int) if mid_year else table.whole_numbers(found["year"])}
         if (wrong := ~times["year"].between(0, 9999)).any():
             table.refuse(found["year"], wrong, "is not a year. Write years from 0 to 9999.")
         return times | ({"month": table.months(found["month"])} if found["month"] else {})

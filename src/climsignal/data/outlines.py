@@ -15,6 +15,7 @@ from climsignal.sphere.regions import wrapped
 _NAME_PROPERTIES = ("acronym", "abbrev", "abbrevs", "name", "names", "region", "label", "title", "id")
 # A side that changes longitude by more than this can only mean the short way, across the map's edge.
 _SURELY_THE_SHORT_WAY = 270
+_LEAST_BELT = 355
 
 
 def read_outlines(path: str | Path) -> dict[str, shapely.Geometry]:
@@ -97,7 +98,9 @@ def _ring_inside(ring: shapely.LinearRing, where: str) -> shapely.Geometry:
     at_edge = np.isin(lon, (-180, 360)) | ((lon == 180) & (lon.min() < 0))
     as_drawn = at_edge[:-1] | at_edge[1:] | (np.abs(jumps) >= 360) | (np.abs(lat[:-1] + lat[1:]) == 180)
     crossing = (np.abs(jumps) > 180) & ~as_drawn
-    if crossing.any():
+    # A box from -179.9 to 179.9 is a belt round the globe, not a sliver on the dateline.
+    is_belt = len(lon) == 5 and _LEAST_BELT <= np.ptp(lon) <= 360
+    if crossing.any() and not is_belt:
         turns = np.cumsum(np.where(crossing, -360 * np.sign(jumps), 0))
         if turns[-1] != 0 or (np.abs(jumps[crossing]) < _SURELY_THE_SHORT_WAY).any():
             side = crossing.argmax()

@@ -58,7 +58,9 @@ VARIABLES: dict[str, Variable] = {
     "ALTMAX": Variable("Greatest active-layer thickness of the year", "length", lower=0),
     "AODVIS": Variable("Aerosol optical depth of the whole column", "number", lower=0),
     "AODVISstdn": Variable("Stratospheric aerosol optical depth", "number", lower=0),
-    "orog": Variable("Surface altitude", "length", aliases=("PHIS", "HSURF", "topo", "elevation", "altitude")),
+    "orog": Variable(
+        "Surface altitude", "length", aliases=("PHIS", "HSURF", "topo", "elevation", "altitude")
+    ),
     "sftlf": Variable("Land fraction", "fraction", 0, 1, aliases=("LANDFRAC", "lsm", "land_mask", "FR_LAND")),
 }
 

@@ -17,6 +17,8 @@ LEAST_COVERAGE = 0.5
 
 # Centres closer than this share of a cell's width differ only by rounding.
 _SAME_PLACE = 0.02
+# So do rows and columns this close, in degrees, if they are also far closer than one step.
+_ONE_DECIMAL = 0.0501
 # Maps are averaged a few at a time, so that the copy in double precision stays in the cache.
 _VALUES_AT_ONCE = 2**19
 
@@ -77,7 +79,7 @@ def _matching_rows_and_columns(source: Cells, target: Cells) -> np.ndarray | Non
     for axis in ("lat", "lon"):
         wanted = target.grid[axis].values
         apart = np.abs((wanted[:, None] - source.grid[axis].values + 180) % 360 - 180)
-        if apart.min(axis=1).max() > _SAME_PLACE * np.abs(np.diff(wanted)).min(initial=1):
+        if apart.min(axis=1).max() > min(_ONE_DECIMAL, np.abs(np.diff(wanted)).min(initial=1) / 15):
             return None
         nearest.append(apart.argmin(axis=1))
     matches = np.ravel_multi_index(np.ix_(*nearest), source.shape).ravel()

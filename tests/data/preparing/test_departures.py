@@ -54,3 +54,12 @@ def test_the_mean_removed_from_land_is_that_of_the_whole_globe(monthly):
     data = monthly()
     land = prepare(data, remove_global_mean=True, only="land")["tas"]
     xr.testing.assert_equal(land, without_global_mean(data)["tas"].where(land.notnull()))
+
+
+def test_a_winter_base_may_start_with_the_run(monthly):
+    data = monthly(steps=132)
+    winters = prepare(data, season="DJF")["tas"]
+    result = prepare(data, season="DJF", base=(2000, 2009))["tas"]
+    np.testing.assert_allclose(result, winters - winters[:, :9].mean("time"), atol=1e-4)
+    with pytest.raises(InputError, match="not within"):
+        prepare(data, season="JJA", base=(1999, 2009))

@@ -72,7 +72,7 @@ def test_an_unknown_season_is_refused(monthly, season):
 
 
 def test_seasons_and_years_are_not_mistaken_for_each_other(monthly):
-    with pytest.raises(InputError, match="annual means. A mean over JJA needs monthly"):
+    with pytest.raises(InputError, match=r"annual means\. A mean over JJA needs monthly"):
         seasonal_mean(annual_mean(monthly()), "JJA")
-    with pytest.raises(InputError, match="JJA means. An annual mean needs monthly"):
+    with pytest.raises(InputError, match=r"JJA means\. An annual mean needs monthly"):
         annual_mean(seasonal_mean(monthly(), "JJA"))

@@ -148,3 +148,11 @@ def test_anomalies_do_not_mix_with_absolute_values(files):
     cmip(files, "ssp585", 2015, 12, 0.5, member=2, name="tas_anomaly")
     with pytest.raises(InputError, match="differs in its `anomaly`"):
         open_ensemble(files.folder)
+
+
+def test_slices_whose_coordinates_were_rounded_to_one_decimal_are_joined(files):
+    files.lat, files.lon = np.linspace(-90, 90, 192), np.arange(8) * 1.25
+    first = files.save(files.monthly(2000), "run_2000.nc")
+    files.lat, files.lon = files.lat.round(1), files.lon.round(1)
+    ensemble = open_ensemble([first, files.save(files.monthly(2001), "run_2001.nc")])
+    assert ensemble["tas"].shape == (1, 24, 192, 8)

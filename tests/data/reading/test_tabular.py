@@ -123,3 +123,8 @@ def test_models_that_stamp_a_month_on_different_days_share_it(files):
 def test_tables_that_cannot_be_read_one_way_are_refused(files, text, message):
     with pytest.raises(InputError, match=rf"table\.csv.*{message}"):
         files.open(text, "table.csv")
+
+
+def test_a_count_of_days_is_not_taken_for_years(files):
+    with pytest.raises(InputError, match="'3681' under time is not a date"):
+        files.open("time,TSA\n3681,280\n3709,281\n3740,282\n", "days.csv")

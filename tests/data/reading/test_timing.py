@@ -191,3 +191,38 @@ def test_years_and_months_beside_a_bare_index(files):
 def test_times_that_cannot_be_used_are_refused(files, times, units, message):
     with pytest.raises(InputError, match=rf"data\.nc.*{message}"):
         files.open(files.maps(times, units))
+
+
+def test_months_are_those_of_the_files_own_time_zone(files):
+    data = files.monthly(stamp=0, bounded=False)
+    data["time"].attrs["units"] += " 00:00:00 +10:00"
+    assert files.dates(files.open(data)) == ("2000-01", "2000-12")
+
+
+def test_bounds_guessed_around_the_first_of_each_month_are_ignored(files):
+    data = files.monthly(count=24, stamp=0)
+    data["time_bnds"][:] = data["time"].values[:, None] + [-15.2, 15.2]
+    np.testing.assert_array_equal(files.series(files.open(data)), data["tas"][:, 0, 0])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"stamp": 1, "calendar": "noleap", "source": "CAM"},
+        {"stamp": 1, "calendar": "standard", "name": "TREFHT"},
+        {"stamp": 0, "calendar": "noleap", "name": "TREFHT"},
+    ],
+)
+def test_cesm_without_bounds_is_dated_though_it_stops_within_a_year(files, options):
+    assert files.dates(files.open(files.monthly(count=18, bounded=False, **options))) == (
+        "2000-01",
+        "2001-06",
+    )
+
+
+def test_cesm_days_and_years_without_bounds_end_at_their_stamps(files):
+    cesm = {"units": "days since 2000-01-01", "name": "TREFHT", "calendar": "noleap"}
+    days = files.maps(np.arange(1, 366), values=np.where(np.arange(365) < 31, 270, 300), **cesm)
+    assert files.series(files.open(days))[:2] == pytest.approx([270, 300])
+    years = files.maps(np.arange(1, 11) * 365, **cesm)
+    assert files.dates(files.open(years, "run.cam.h0.TREFHT.2000-2009.nc")) == ("2000", "2009")

@@ -166,3 +166,73 @@ def test_static_fields_come_from_geopotential_and_percent(files, name, unit):
 def test_a_file_with_no_static_field_says_what_it_has(files):
     with pytest.raises(InputError, match=r"no relief.*Present: tas"):
         open_static(files.save(files.monthly()))
+
+
+@pytest.mark.parametrize(
+    ("lat", "lon", "unit", "stored", "message"),
+    [
+        (16, 106, "mm/day", 0.005, "too small"),
+        (35, -85, "kg m-2 s-1", 4e-8, "look like m/s"),
+        (46, 8, "mm", 3, "look like mm/day"),
+        (46, 8, "m", 0.08, "not possible"),
+    ],
+)
+def test_rain_that_its_region_cannot_have_is_refused(files, lat, lon, unit, stored, message):
+    files.lat, files.lon = lat + np.arange(2.0), lon + np.arange(2.0)
+    with pytest.raises(InputError, match=message):
+        files.open(files.monthly(name="pr", unit=unit, values=stored))
+
+
+def test_one_month_of_a_few_cells_across_the_globe_shows_too_little_rain(files):
+    files.lat, files.lon = np.array([-50.0, 5, 60]), np.array([0.0, 140])
+    with pytest.raises(InputError, match="too small"):
+        files.open(files.monthly(count=1, name="pr", unit="mm/day", values=0.002))
+
+
+@pytest.mark.parametrize(("january", "rest"), [(0, 3), (120, 5)])
+def test_a_sample_that_meets_one_season_only_refuses_nothing(files, january, rest):
+    files.lat, files.lon = np.array([25.0, 26]), np.array([90.0, 91])
+    # With 23 years and a month, evenly spread records are all Januaries.
+    values = np.where(np.arange(277) % 12 == 0, january, rest)
+    ensemble = files.open(files.monthly(count=277, name="pr", unit="mm/day", values=values))
+    np.testing.assert_array_equal(files.series(ensemble, "pr"), values)
+
+
+@pytest.mark.parametrize(
+    ("name", "unit", "true", "fill"),
+    [
+        ("SST", "K", 290, 0),
+        ("tas", "K", 290, -888),
+        ("tas", "degC", 10, 999.9),
+        ("pr", "mm/day", 3, -9.99),
+        ("pr", "mm/day", 3, -9.99e8),
+        ("siconc", "1", 0.5, -1),
+    ],
+)
+def test_an_impossible_value_among_possible_ones_is_missing(files, told, name, unit, true, fill):
+    data = files.monthly(name=name, unit=unit, values=true)
+    data[name][:, 0, :2] = fill
+    (field,) = files.open(data).values()
+    np.testing.assert_array_equal(field.isnull()[0], data[name] == fill)
+    assert f"cannot be {fill:g}" in told()
+
+
+def test_a_temperature_that_changes_its_units_on_the_way_is_refused(files):
+    with pytest.raises(InputError, match=r"runs from 10 to 283.*change its units"):
+        files.open(files.monthly(values=[283] * 9 + [10, 11, 12]))
+
+
+@pytest.mark.parametrize(
+    ("description", "unit", "stored"),
+    [
+        ("Solid precipitation", "mm/day", 1),
+        ("Standardized Precipitation Index", "1", 1),
+        ("Lower troposphere temperature anomaly", "K", 1),
+        ("Ocean temperature anomaly", "K", 1),
+        ("Air temperature at 850", "K", 280),
+    ],
+)
+def test_a_related_quantity_keeps_its_own_name(files, description, unit, stored):
+    data = files.monthly(name="other", unit=unit, values=stored)
+    data["other"].attrs["long_name"] = description
+    assert list(files.open(data)) == ["other"]

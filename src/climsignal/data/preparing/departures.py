@@ -3,6 +3,7 @@
 import numpy as np
 import xarray as xr
 
+from climsignal.data.preparing.periods import season_months
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import notify
 from climsignal.sphere.areas import SPHERE_AREA_M2
@@ -40,17 +41,25 @@ def runs_short_of(data: xr.Dataset, base: tuple[int, int]) -> list[str]:
     timed = data[
         [name for name, field in data.data_vars.items() if {"simulation", "time"} <= set(field.dims)]
     ]
-    ends = [timed.isel(time=data["year"].values == year).notnull() for year in base]
+    years, (first, last) = data["year"].values, base
+    spans = ((first <= years) & (years <= _latest_start(data, base)), years == last)
+    ends = [timed.isel(time=span).notnull() for span in spans]
     held = [end.any(set(end.dims) - {"simulation"}) for end in ends]
     reaches = (held[0] & held[1]).to_dataarray().any("variable").values
     return data["simulation"].values[~reaches].tolist()
+
+
+def _latest_start(data: xr.Dataset, base: tuple[int, int]) -> int:
+    """A run that starts with the base period lacks its first winter, which began the year before."""
+    season = data.attrs.get("season")
+    return min(base[0] + bool(season and season_months(season).start < 0), base[1])
 
 
 def without_short_runs(data: xr.Dataset, short: list[str], base: tuple[int, int]) -> xr.Dataset:
     first, last = base
     years, remedy = data["year"].values, "Choose another --base, or add the files for those years."
     span = f"base period {first}:{last}"
-    if not years.min() <= first <= last <= years.max():
+    if first > last or years.min() > _latest_start(data, base) or years.max() < last:
         raise InputError(
             f"The {span} is not within the data's years, {years.min()} to {years.max()}. {remedy}"
         )

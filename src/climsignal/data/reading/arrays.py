@@ -12,6 +12,7 @@ import xarray as xr
 from climsignal.data.hdf5 import direct_records
 from climsignal.data.reading import naming
 from climsignal.data.reading.identity import Run, cesm_case, identify, name_words, plain_scenario
+from climsignal.data.reading.magnitudes import Field
 from climsignal.data.reading.pieces import Contents, Piece, Source
 from climsignal.data.reading.space import Space, find_spaces, nowhere
 from climsignal.data.reading.stores import (
@@ -24,7 +25,7 @@ from climsignal.data.reading.stores import (
 )
 from climsignal.data.reading.time_axis import TimeAxis, find_time_axis
 from climsignal.data.reading.timing import Timing, calendar_name
-from climsignal.data.reading.units import Field, convert
+from climsignal.data.reading.units import convert
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import notify
 
@@ -34,7 +35,7 @@ _RUN_LABELS = {
     "scenario": ("scenario", "experiment_id", "experiment", "ssp", "scen", "scenarios"),
     "member": (
         *("member", "member_id", "variant_label", "ensemble_member", "realization", "ensemble", "ens"),
-        *("number", "run", "members", "ens_member", "simulation", "sim"),
+        *("realisation", "number", "run", "members", "ens_member", "mem", "simulation", "sim"),
     ),
 }
 _RUN_DIMS = {name for names in _RUN_LABELS.values() for name in names}

@@ -130,7 +130,7 @@ def _series(run: Run, name: str, pieces: list[Piece]) -> Series:
         if piece.cells is not first.cells:
             raise InputError(
                 f"{first.path} and {piece.path} both hold {name} of {run}, on different grids. "
-                "Give one of them, or bring both to one grid with `climsignal prepare --grid DEGREES`."
+                "Give one of them, or first run `climsignal prepare --grid DEGREES` on each by itself."
             )
     claims = _without_overlaps(run, name, [_claim(piece) for piece in pieces])
     if first.timing.frequency == "submonthly":

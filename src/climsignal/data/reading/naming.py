@@ -34,6 +34,8 @@ _STANDARD_NAMES = {
 _DESCRIPTIONS = {
     r"\b(?:max|min|range|dew|wet|potential|virtual|variance|deviation|error|uncertain|tendency|days)": "",
     r"\b(?:number|soil|ground|canopy|urban|rural|convective|large|snow|mbar|hpa|millibar|trend|ratio)": "",
+    r"\b(?:sst|tropos|stratos|apparent|differen|at \d{3})|^(?!.*\bland).*\bocean temp": "",
+    r"\b(?:liquid|solid|frozen|stratiform|index|intensity|highest|fraction|probab|percentile)": "",
     r"^(?!.*\bair\b).*sea.surface temp": "tos",
     r"temp\w* anom|(?=.*temp).*(?:\b(?:2|1\.5)[ -]?m(?:et\w+)?\b|near.surface|\bair\b)": "tas",
     r"precipitation": "pr",

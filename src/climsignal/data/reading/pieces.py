@@ -55,8 +55,9 @@ class Source:
         lowest, highest = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
         if max(highest, -lowest) >= LEAST_FILL_VALUE:
             values[np.abs(values) >= LEAST_FILL_VALUE] = np.nan
-        if self.missing_codes and lowest <= np.float32(max(self.missing_codes)):
-            values[np.isin(values, np.array(self.missing_codes, np.float32))] = np.nan
+        codes = np.array(self.missing_codes, np.float32)
+        if len(met := codes[(lowest <= codes) & (codes <= highest)]):
+            values[np.isin(values, met)] = np.nan
         if isinstance(self.scale, np.ndarray):
             values *= self.scale[rows, None]
         elif self.scale != 1:

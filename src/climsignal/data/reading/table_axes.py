@@ -84,11 +84,11 @@ def _dates(table: Table, keys: Mapping[str, str]) -> pd.DataFrame:
     years = table.numbers(heading)
     if years.isna().any() or not years.between(0, MOST_YEARS).all():
         table.refuse(heading, ~years.between(0, MOST_YEARS), "is not a year. Correct it.")
-    if "date" in keys and years.min() < 800:
+    # A model's own time, in days, steps by a month or a year.
+    counts_days = years.nunique() > 2 and np.diff(np.unique(years)).min() >= 28
+    if "date" in keys and (wrong := (years < 800) | counts_days).any():
         if "year" not in keys:
-            table.refuse(
-                heading, years < 800, "is not a date. Write dates as 2015-01, or call the column `year`."
-            )
+            table.refuse(heading, wrong, "is not a date. Write dates as 2015-01, or call the column `year`.")
         years = table.whole_numbers(keys["year"])
     if years.nunique() == (years // 1).nunique():
         return pd.DataFrame({"year": years // 1, "month": 0, "day": 0})

@@ -11,12 +11,13 @@ import pandas as pd
 
 from climsignal.data.reading import naming
 from climsignal.data.reading.identity import Run, identify, name_words, plain_scenario
+from climsignal.data.reading.magnitudes import Field
 from climsignal.data.reading.pieces import Contents, HeldRecords, Piece, Source
 from climsignal.data.reading.reference_regions import AR6_REGIONS
 from climsignal.data.reading.space import named_regions
 from climsignal.data.reading.table_axes import AXIS_HEADINGS, row_cells, row_times
 from climsignal.data.reading.timing import CALENDARS, Timing, calendar_name
-from climsignal.data.reading.units import Field, convert
+from climsignal.data.reading.units import convert
 from climsignal.data.tables import HEADINGS, MONTH_NAMES, Table, column_key, read_table
 from climsignal.data.variables import VARIABLES, canonical_name
 from climsignal.runtime.errors import InputError

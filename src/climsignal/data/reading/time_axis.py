@@ -61,7 +61,7 @@ def find_time_axis(dataset: xr.Dataset, path: Path, cesm_case: bool) -> TimeAxis
         clues = Clues(
             path,
             _stated_frequency(dataset, path, dim),
-            cesm_case or (calendar == "noleap" and bool(CESM_VARIABLES & set(dataset.variables))),
+            cesm_case or _looks_like_cesm(dataset, calendar),
             annual_history=attribute(dataset, "time_period_freq") == "year_1",
             original_axis="bounds" in time.attrs,
         )
@@ -70,6 +70,13 @@ def find_time_axis(dataset: xr.Dataset, path: Path, cesm_case: bool) -> TimeAxis
     if axis.timings[0].frequency == "annual" and (season := attribute(dataset, "season")):
         return TimeAxis(dim, [replace(axis.timings[0], season=season)])
     return axis
+
+
+def _looks_like_cesm(dataset: xr.Dataset, calendar: str) -> bool:
+    """Reanalyses use a few of its names too, but not its calendar."""
+    names = CESM_VARIABLES if calendar == "noleap" else CESM_VARIABLES - {"TS", "PSL", "aice"}
+    component = re.match(r"(CAM|CLM|CTSM)\d*\b|Community (Land|Terr)", attribute(dataset, "source"))
+    return bool(component or names & set(dataset.variables))
 
 
 def _time_variable(dataset: xr.Dataset) -> str | None:

@@ -137,6 +137,8 @@ def from_numbers(values: np.ndarray, units: str, calendar: str, path: Path) -> n
 def _from_elapsed(values: np.ndarray, units: str, calendar: str) -> np.ndarray:
     """Only the edges of months are converted, so that hourly data cost no more than monthly."""
     units = re.sub(r"(since\s+\d+(?:-\d+)?)$", lambda m: m[1] + "-01" * (2 - m[1].count("-")), units.strip())
+    # Months are those of the file's own clock: converted to UTC, its 1 February may fall in January.
+    units = re.sub(r"(:\d\d(?:\.\d*)?) *[+-]\d\d?(?::?\d\d)?$", r"\1", units)
     if units.startswith("nanosec"):
         values, units = values / 1e9, units.removeprefix("nano")
     zero = True if re.search(r"since\s+(0+-|-)", units) else None
@@ -196,7 +198,7 @@ def intervals(stamps: np.ndarray, bounds: np.ndarray | None, calendar: str, clue
         off_centre = np.median(np.abs(bounds.mean(axis=1) - stamps))
         if off_centre > 1.1 * max(width, spacing or 0):
             notify(f"{clues.path.name}: the time bounds lie far from their stamps, and are ignored.")
-        elif not _spoilt_by_averaging(bounds, width, off_centre, spacing):
+        elif not _guessed(bounds, width) and not _spoilt_by_averaging(bounds, width, off_centre, spacing):
             return _from_bounds(bounds, width, spacing, calendar, clues.path)
     if spacing is None:
         spacing = {"submonthly": 1 / DAYS_A_MONTH, "annual": 12}.get(clues.frequency or "", 1)
@@ -209,6 +211,12 @@ def intervals(stamps: np.ndarray, bounds: np.ndarray | None, calendar: str, clue
     if len(np.unique(np.floor(stamps))) < len(np.unique(stamps.round())):
         stamps = stamps.round()  # Steps of 30.4 days fall now before the first of a month, now after.
     return Timing.of_steps("monthly", np.floor(stamps) - _stamped_at_end(stamps, calendar, clues), calendar)
+
+
+def _guessed(bounds: np.ndarray, width: float) -> bool:
+    """Tools put bounds halfway between stamps, so around the first of a month they straddle two months."""
+    middle = bounds.mean(axis=1)
+    return 0.8 <= width < 1.5 and bool(np.median(np.abs(middle - middle.round())) < 0.15)
 
 
 def _spoilt_by_averaging(bounds: np.ndarray, width: float, off_centre: float, spacing: float | None) -> bool:
@@ -271,7 +279,8 @@ def _within_months(stamps: np.ndarray, calendar: str, clues: Clues) -> Timing:
         start = np.floor(days + 0.01)
     else:
         start = np.floor(days / step + 0.1) * step
-        if clues.written_by_cesm and clues.original_axis and np.allclose(start, days, atol=step / 10):
+        as_written = clues.original_axis or stamps.max() % 1 == 0
+        if clues.written_by_cesm and as_written and np.allclose(start, days, atol=step / 10):
             start -= step
     return Timing(
         "submonthly", np.interp(start, edges, months), np.interp(start + step, edges, months), calendar
@@ -280,10 +289,12 @@ def _within_months(stamps: np.ndarray, calendar: str, clues: Clues) -> Timing:
 
 def _years(stamps: np.ndarray, calendar: str, clues: Clues) -> Timing:
     years = stamps // 12
-    if (stamps % 12 == 0).all() and clues.annual_history and clues.original_axis:
+    named = re.search(r"(?<!\d)(\d{4})(?:01)?[-_](\d{4})(?:12)?(?!\d)", clues.path.name)
+    named_earlier = named is not None and (int(named[1]), int(named[2])) == (years.min() - 1, years.max() - 1)
+    if (stamps % 12 == 0).all() and (named_earlier or (clues.annual_history and clues.original_axis)):
         notify("CESM stamps a year's mean with the next 1 January, so such files are dated a year earlier.")
         years -= 1
-    elif (month := int(np.median(stamps % 12)) + 1) not in (1, 6, 7, 12):
+    elif (month := int(np.median(stamps % 12)) + 1) not in (1, 6, 7, 12) or (stamps % 12 == 11).all():
         notify(
             f"{clues.path.name} has one step a year, stamped in month {month}. It is read as annual means."
         )
@@ -296,21 +307,20 @@ def _stamped_at_end(stamps: np.ndarray, calendar: str, clues: Clues) -> bool:
         return False
     first, last = int(stamps.min()), int(stamps.max())
     named = _months_in_name(clues.path.name)
-    whole_years = first % 12 if (last - first + 1) % 12 == 0 else None
+    # Runs start in January and end in December, which CESM stamps as February and January.
+    raw_ends, mended_ends = (first % 12 == 1) + (last % 12 == 0), (first % 12 == 0) + (last % 12 == 11)
     if named == (first, last):
         return False
-    if named == (first - 1, last - 1) or (whole_years == 1 and calendar == "noleap"):
+    if named == (first - 1, last - 1) or (raw_ends == 2 and calendar == "noleap"):
         at_end = True
     elif clues.written_by_cesm:
-        at_end = (clues.original_axis and clues.frequency != "submonthly") or whole_years != 0
+        at_end = (clues.original_axis and clues.frequency != "submonthly") or raw_ends >= mended_ends
     else:
         return False
     if at_end:
         notify("Files with no time bounds that are stamped like CESM's were dated so: 1 February is January.")
     else:
-        notify(
-            f"{clues.path.name} comes from CESM but is stamped January to December, and is dated as stamped."
-        )
+        notify(f"{clues.path.name} comes from CESM but looks mended, and is dated as stamped.")
     return at_end
 
 

@@ -2,29 +2,26 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
-from pathlib import Path
+from dataclasses import replace
 
 import numpy as np
 
-from climsignal.data.reading.naming import Choice, quantity_of
+from climsignal.data.reading.magnitudes import SAMPLED_VALUES, Field, is_too_dry, is_too_wet, with_fills_found
+from climsignal.data.reading.naming import quantity_of
 from climsignal.data.reading.pieces import MISSING_CODES, Source
-from climsignal.data.reading.timing import DAYS_A_MONTH, Timing
+from climsignal.data.reading.timing import DAYS_A_MONTH
 from climsignal.data.variables import UNITS, VARIABLES, Quantity, canonical_name
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import notify
-from climsignal.sphere.areas import SPHERE_AREA_M2
-from climsignal.sphere.cells import Cells
 
 _GRAVITY = 9.80616
 _FREEZING = 273.15
-_SAMPLED_VALUES = 2**17
+_HOT_CODES = (999, 999.9, 999.99, 9999, 9999.9, 99999, 32767)
 _KEPT_ATTRIBUTES = ("long_name", "global_mean_removed", "surface")
 
 _TEMPERATURES = {
     r"(deg(ree)?s?)?k(elvins?)?": (1.0, 0.0),
-    r"(deg(ree)?s?)?(c|cel[sc]ius|centigrade)": (1.0, _FREEZING),
+    r"(deg(ree)?s?|o)?(c|℃|cel[sc]ius|centigrade)(degrees?)?": (1.0, _FREEZING),
     r"(deg(ree)?s?)?f(ahrenheit)?": (5 / 9, _FREEZING - 32 * 5 / 9),
 }
 _METRES = {
@@ -34,7 +31,7 @@ _METRES = {
     r"km": 1e3,
     r"in(ch(es)?)?": 0.0254,
 }
-_DAYS = {r"s|sec(ond)?": 1 / 86400, r"h|hr|hour": 1 / 24, r"3h(r|our)?": 1 / 8, r"d|day": 1.0}
+_DAYS = {r"s|sec(ond)?": 1 / 86400, r"h|hr|hour": 1 / 24, r"3h(r|our)?": 1 / 8, r"d|days?|dy": 1.0}
 _MONTH, _YEAR = r"mo(n(th)?)?", r"y(ea)?r|y|a"
 _PERIOD = "|".join([*_DAYS, _MONTH, _YEAR])
 _FRACTIONS = {
@@ -52,64 +49,10 @@ _USUAL_RAIN_UNITS = {
 _TYPICAL_RAIN = 2.8
 
 
-@dataclass(frozen=True, eq=False)
-class Field:
-    """A variable as stored, with what is needed to judge its values."""
-
-    path: Path
-    choice: Choice
-    attributes: Mapping[str, object]
-    anomaly: str
-    timing: Timing
-    cells: Cells
-    sources: list[Source]
-    """One for each run."""
-
-    @property
-    def units(self) -> str:
-        given = str(self.attributes.get("units", self.attributes.get("Units", ""))).strip()
-        return "" if given.lower() in ("-", "unknown") else given
-
-    @cached_property
-    def sample(self) -> tuple[np.ndarray, np.ndarray]:
-        """Numbers and stored values of a few records along the time axis, from a run that has any."""
-        usable = np.flatnonzero(np.isfinite(self.timing.start))
-        count = int(np.clip(_SAMPLED_VALUES // len(self.cells), 2, 24))
-        rows = np.unique(usable[np.linspace(0, len(usable) - 1, count).astype(int)])
-        for source in self.sources:
-            values = replace(source, missing_codes=MISSING_CODES)(rows).astype(float)
-            if np.isfinite(values).any():
-                break
-        return rows, values
-
-    def mean(self, values: np.ndarray) -> float:
-        weights = np.isfinite(values) * self.cells.area
-        return float(np.nansum(values * weights) / weights.sum()) if weights.any() else np.nan
-
-    @property
-    def share_of_globe(self) -> float:
-        """The part of the Earth that the values resolve. A lone series may be of any place."""
-        covered = self.cells.area[np.isfinite(self.sample[1]).any(axis=0)]
-        return covered.sum() / SPHERE_AREA_M2 if len(covered) > 20 else 0.0
-
-    @property
-    def is_wide(self) -> bool:
-        return self.share_of_globe > 0.2
-
-    def refuse(self, problem: str) -> InputError:
-        labelled = f"is in {self.units!r}" if self.units else "has no units"
-        return InputError(
-            f"{self.path}: {self.choice.stored} {labelled}, {problem} Correct its units "
-            f"(in NetCDF: ncatted -a units,{self.choice.stored},o,c,UNITS FILE)."
-        )
-
-    def assume(self, units: str) -> None:
-        notify(f"{self.choice.stored} in {self.path.name} has no units. By its values it is in {units}.")
-
-
 def convert(field: Field) -> tuple[list[Source], dict[str, str]]:
     """The field's sources in the ensemble's units, and its attributes there."""
     quantity, anomaly = _quantity(field), field.anomaly
+    field = with_fills_found(field, quantity)
     scale: float | np.ndarray = 1.0
     offset = 0.0
     if quantity == "temperature":
@@ -129,7 +72,9 @@ def convert(field: Field) -> tuple[list[Source], dict[str, str]]:
         attributes["anomaly"] = anomaly
     # A depth, or a flux of some unknown kind, may truly be -99.
     bounded = quantity and field.choice.meaning != "orog"
-    codes = tuple(code for code in MISSING_CODES if bounded or code < -9000)
+    codes = (*(code for code in MISSING_CODES if bounded or code < -9000), *field.fills)
+    if quantity == "temperature":
+        codes += _HOT_CODES
     if canonical_name(field.choice.stored).lower() != field.choice.name.lower():
         notify(f"By its description, {field.choice.stored} is read as {field.choice.name}.")
     return [
@@ -138,7 +83,7 @@ def convert(field: Field) -> tuple[list[Source], dict[str, str]]:
 
 
 def _spelled(units: str) -> str:
-    plain = re.sub(r"of water( equivalent)?|water equivalent|w\.e\.|°|º", "", units.lower()).replace(
+    plain = re.sub(r"of water( equivalent)?|water equivalent|w\.e\.|h2o|°|º", "", units.lower()).replace(
         " per ", "/"
     )
     plain = re.sub(r"[\s_^*.·{}]", "", plain).translate(str.maketrans("⁻¹²−", "-12-"))
@@ -223,7 +168,7 @@ def _precipitation(field: Field) -> float | np.ndarray:
     if not field.anomaly:
         converted = values * (scale[rows, None] if isinstance(scale, np.ndarray) else scale)
         mean = field.mean(converted)
-        if mean < _least_rain(field) or mean > (40 if field.is_wide else 1000 if len(rows) < 12 else 100):
+        if is_too_dry(field, scale, mean) or is_too_wet(field, scale, mean):
             ratio = f"{_TYPICAL_RAIN / mean:,.0f} times too small" if 0 < mean < 1 else "not possible"
             cause = (
                 f"The values look like {likely}."
@@ -234,21 +179,6 @@ def _precipitation(field: Field) -> float | np.ndarray:
                 f"which makes its mean {mean:.3g} mm/day: {'about ' * (0 < mean < 1)}{ratio}. {cause}"
             )
     return scale
-
-
-def _least_rain(field: Field) -> float:
-    """The smallest mean, in mm/day, that is believable for the place and the time that were sampled."""
-    whole = field.choice.meaning == "pr"
-    if field.is_wide:
-        return 0.2 if whole else 0.02
-    latitudes = np.abs(field.cells.lat)
-    may_be_desert = ((latitudes > 5) & (latitudes < 42)) | (latitudes > 70) | np.isnan(latitudes)
-    long_enough = len(field.sample[0]) >= 12 and field.timing.frequency != "submonthly"
-    return (
-        0.02
-        if whole and (field.share_of_globe > 0.03 or (long_enough and not may_be_desert.all()))
-        else -0.01
-    )
 
 
 def _rain_scale(field: Field, units: str) -> float | np.ndarray:
@@ -280,7 +210,7 @@ def _rain_scale(field: Field, units: str) -> float | np.ndarray:
 
 
 def _only_grows(field: Field) -> bool:
-    hours = min(len(field.timing.start), max(3, 64 * _SAMPLED_VALUES // len(field.cells)), 24 * 31)
+    hours = min(len(field.timing.start), max(3, 64 * SAMPLED_VALUES // len(field.cells)), 24 * 31)
     changes = np.diff(field.sources[0](np.arange(hours)), axis=0)
     return bool((changes > 0).sum() > 20 + 3 * (changes < 0).sum())
 
