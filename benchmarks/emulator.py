@@ -4,6 +4,7 @@ It is first fitted on 200 synthetic years, the fewest that give it its full numb
 That takes several minutes and 4 GB of temporary files.
 """
 
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -27,16 +28,22 @@ TARGET = 100
 
 
 def write_training_runs(
-    folder: Path, grid: tuple[int, int], years: int = 50, members: int = 2, variables=SURFACE_VARIABLES
+    folder: Path,
+    grid: tuple[int, int],
+    years: int = 50,
+    members: int = 2,
+    slices: int = 1,
+    variables: tuple[str, ...] = SURFACE_VARIABLES,
 ) -> SyntheticEarth:
-    """One file a run in `folder/runs`, and `folder/forcing.csv`."""
+    """`slices` files for each run in `folder/runs`, and `folder/forcing.csv`."""
     earth, forcing = SyntheticEarth(regular_grid(*grid), cooling=None), synthetic_forcing()
     (folder / "runs").mkdir()
     write_csv(forcing, folder / "forcing.csv")
-    for scenario in SCENARIOS:
-        for member in range(members):
-            runs = earth.simulate(forcing, scenario, (2020, 2019 + years), [member], variables=variables).runs
-            write_dataset(runs, folder / "runs" / f"{scenario}-{member}.nc")
+    for scenario, member in product(SCENARIOS, range(members)):
+        run = earth.simulate(forcing, scenario, (2020, 2019 + years), [member], variables=variables).runs
+        for index, months in enumerate(np.array_split(np.arange(12 * years), slices)):
+            part = run.isel(time=slice(months[0], months[-1] + 1))
+            write_dataset(part, folder / "runs" / f"{scenario}-{member}-{index}.nc")
     return earth
 
 

@@ -10,11 +10,13 @@ __version__ = version("climsignal")
 _HOMES = {
     "InputError": "climsignal.runtime.errors",
     "open_ensemble": "climsignal.data.reading",
+    "open_static": "climsignal.data.reading",
     "prepare": "climsignal.data.preparing",
     "read_forcing": "climsignal.data.forcing",
     "SyntheticEarth": "climsignal.synthetic.earth",
     "Indicator": "climsignal.indicator.indicator",
     "Emulator": "climsignal.emulator.emulator",
+    "evaluate": "climsignal.emulator.scoring",
     "assess": "climsignal.assessment.assessing",
 }
 __all__ = list(_HOMES)

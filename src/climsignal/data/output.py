@@ -104,6 +104,8 @@ def _open_netcdf(data: xr.Dataset, path: Path, storage: Mapping[str, Any] | None
     encoding = dict.fromkeys(data.data_vars, storage) if storage else None
     data.to_netcdf(path, engine="netcdf4", encoding=encoding, compute=False)
     with netCDF4.Dataset(path, "a") as file:
+        for name in encoding or ():
+            file[name].set_var_chunk_cache(size=0)  # Whole chunks go straight to the file.
         yield file.variables
 
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import torch
 import xarray as xr
 from numpy.typing import ArrayLike
 from pydantic import ValidationError
@@ -286,11 +287,17 @@ class Emulator:
         state.year, state.memory = state.year + 1, memory[:, -1]
         return ForcingYear(state.year - 1, np.broadcast_to(inputs, memory.shape[:-1]), memory)
 
-    def _by_variable(self, fields: Any) -> dict[str, np.ndarray]:
-        values = fields.cpu().numpy()
-        for index, valid in enumerate(self.layout.valid):
-            if not valid.all():
-                np.copyto(values[..., index, :], np.nan, where=~valid)
+    @property
+    def _mask(self) -> torch.Tensor:
+        return torch.where(torch.from_numpy(self.layout.valid).to(self.device), 0.0, torch.nan)
+
+    def _by_variable(self, fields: torch.Tensor) -> dict[str, np.ndarray]:
+        if not self.layout.valid.all():
+            fields += self._mask
+        if fields.is_cuda:
+            # Page-locked memory is recycled, and takes the copy several times faster.
+            fields = torch.empty(fields.shape, pin_memory=True).copy_(fields)
+        values = fields.numpy()
         return {name: values[..., index, :] for index, name in enumerate(self.layout.variables)}
 
 

@@ -38,7 +38,7 @@ def demo_report(parts: Mapping[str, Report]) -> Report:
     report.section(
         "3. Would an intervention meet its goals?",
         "The emulator draws members of three pathways, and the indicator dates their maps. To change the "
-        "study, edit study.toml in this folder and run `climsignal assess`.",
+        "study, edit study.toml in this folder and run climsignal assess.",
     )
     retell("assessment", ("pathways", "course", "risks", "termination", "dates"), "The full assessment")
     return report

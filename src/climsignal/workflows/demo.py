@@ -27,16 +27,17 @@ _VARIABLES, _YEARS = ("tas", "pr"), (2015, 2089)
 
 def run_demo(out: Path, seed: int = 0, device: str = "auto", overwrite: bool = False) -> Report:
     """Each job leaves its own report, results and model in a folder of `out`."""
+    earth = SyntheticEarth(seed=seed, cooling=None)
     with staged(out, overwrite) as draft:
         draft.mkdir()
         write_csv(synthetic_forcing(), draft / "forcing.csv")
         console.print("1 of 4: dating the maps of ten synthetic models")
-        parts = {"indicator": _date_maps(draft / "indicator", seed, device)}
+        parts = {"indicator": _date_maps(earth, draft / "indicator", seed, device)}
         console.print("2 of 4: learning an emulator of one of them")
         emulator = Emulator(device, inputs=INPUTS, epochs=6, seed=seed)
-        parts["emulator"] = emulating.fit_ensemble(emulator, _training_inputs(seed), draft / "emulator")
+        parts["emulator"] = emulating.fit_ensemble(emulator, _training_inputs(earth), draft / "emulator")
         console.print("3 of 4: testing it on a scenario that it has not seen")
-        unseen = _simulate(SyntheticEarth(seed=seed, cooling=None), TEST_SCENARIO, (2030, _YEARS[1]))
+        unseen = _simulate(earth, TEST_SCENARIO, (2030, _YEARS[1]))
         parts["evaluation"] = evaluate_ensemble(
             emulator, unseen, synthetic_forcing(), draft / "evaluation", 6, seed
         )
@@ -51,13 +52,13 @@ def run_demo(out: Path, seed: int = 0, device: str = "auto", overwrite: bool = F
     return report
 
 
-def _date_maps(out: Path, seed: int, device: str) -> Report:
-    earth, forcing = SyntheticEarth(seed=seed), synthetic_forcing()
+def _date_maps(earth: SyntheticEarth, out: Path, seed: int, device: str) -> Report:
+    forcing = synthetic_forcing()
     runs = earth.simulate(forcing, "high", (1920, 2099), 1, list(MODELS), ["tas"], annual=True).runs
     observed = earth.simulate(
         forcing, "high", (1950, 2024), 1, SyntheticModel("Pseudo-observed"), ["tas"], annual=True
     ).runs
-    indicator = Indicator("tas", networks=10, seed=seed, device=device)
+    indicator = Indicator("tas", seed=seed, device=device)
     return indicating.fit_ensemble(
         indicator, runs, out, [observed.assign_coords(simulation=["Pseudo-observations"])]
     )
@@ -67,7 +68,6 @@ def _simulate(earth: SyntheticEarth, scenario: str, years: tuple[int, int]) -> x
     return earth.simulate(synthetic_forcing(), scenario, years, members=2, variables=_VARIABLES).runs
 
 
-def _training_inputs(seed: int) -> TrainingInputs:
-    earth = SyntheticEarth(seed=seed, cooling=None)
+def _training_inputs(earth: SyntheticEarth) -> TrainingInputs:
     runs = xr.concat([_simulate(earth, scenario, _YEARS) for scenario in TRAINING_SCENARIOS], "simulation")
     return TrainingInputs(runs, synthetic_forcing(), earth.static)
