@@ -62,6 +62,7 @@ def signed_panels(results: xr.Dataset, years: np.ndarray) -> list[MapPanel]:
             results[name].sel(composite_year=year),
             f"{title}, {year}",
             label,
+            limits=_limits(results[name].sel(composite_year=year), signed=True),
             stipple=results[f"{name}_agreement"].sel(composite_year=year) >= AGREEMENT,
         )
         for name, (title, label) in methods.items()
