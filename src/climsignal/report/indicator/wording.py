@@ -98,7 +98,7 @@ def runs_table(runs: Sequence[Mapping[str, Any]], shifts: xr.DataArray) -> pd.Da
         "slope": "Slope",
         "correlation": "Correlation",
     }
-    tested = shifts.notnull().any(shifts.dims[1]).values
+    tested = shifts.notnull().any(shifts.dims[1:]).values
     detected = [
         f"{year:.0f}" if np.isfinite(year) else "no" if was else "not tested"
         for year, was in zip(table["detection_year"], tested, strict=True)
