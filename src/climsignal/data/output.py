@@ -105,7 +105,7 @@ def _open_netcdf(data: xr.Dataset, path: Path, storage: Mapping[str, Any] | None
     data.to_netcdf(path, engine="netcdf4", encoding=encoding, compute=False)
     with netCDF4.Dataset(path, "a") as file:
         for name in encoding or ():
-            file[name].set_var_chunk_cache(size=0)  # Whole chunks go straight to the file.
+            file[str(name)].set_var_chunk_cache(size=0)  # Whole chunks go straight to the file.
         yield file.variables
 
 

@@ -103,3 +103,10 @@ def test_bad_arguments_are_refused_before_any_request(mirror, tmp_path, cli, arg
     outcome = cli("fetch", *arguments, "--out", tmp_path)
     assert (outcome.code, mirror.asked) == (2, [])
     assert message in outcome.err
+
+
+def test_a_file_in_the_way_of_a_sources_folder_is_kept(mirror, tmp_path):
+    (tmp_path / "gpcp").write_text("mine")
+    with pytest.raises(InputError, match=r"Cannot write in .*gpcp"):
+        fetch("gpcp", tmp_path, mirror=f"http://127.0.0.1:{mirror.server_port}")
+    assert (tmp_path / "gpcp").read_text() == "mine"

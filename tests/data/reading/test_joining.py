@@ -156,3 +156,10 @@ def test_slices_whose_coordinates_were_rounded_to_one_decimal_are_joined(files):
     files.lat, files.lon = files.lat.round(1), files.lon.round(1)
     ensemble = open_ensemble([first, files.save(files.monthly(2001), "run_2001.nc")])
     assert ensemble["tas"].shape == (1, 24, 192, 8)
+
+
+def test_the_atmospheres_relief_beats_a_land_models_blank_one(files):
+    land, air = files.monthly(name="TSA"), files.monthly(name="PHIS", unit="m2/s2", values=9806.16)
+    land["topo"] = xr.zeros_like(land["TSA"].isel(time=0, drop=True)).assign_attrs(units="m")
+    ensemble = open_ensemble([files.save(land, "TSA.nc"), files.save(air, "PHIS.nc")])
+    np.testing.assert_allclose(ensemble["orog"], 1000, rtol=1e-6)

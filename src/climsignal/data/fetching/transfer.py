@@ -128,7 +128,7 @@ class Downloader:
                 shutil.rmtree(work)
                 raise _changed_layout(f"The source of {item.path}", cause) from cause
         place = self.folder / item.path
-        place.parent.mkdir(parents=True, exist_ok=True)
+        self._own_folder(str(Path(item.path).parent))
         if place.is_dir():
             place.rename(Path(tempfile.mkdtemp(dir=work), "replaced"))
         (work / "whole").replace(place)
@@ -197,7 +197,7 @@ class Downloader:
             (self.folder / name).mkdir(parents=True, exist_ok=True)
         except OSError as cause:
             raise InputError(
-                f"Cannot write in {self.folder}: {cause.strerror}. Choose another --out."
+                f"Cannot write in {self.folder / name}: {cause.strerror}. Choose another --out."
             ) from cause
         return self.folder / name
 

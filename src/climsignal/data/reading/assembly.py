@@ -55,16 +55,25 @@ def assemble(runs: Runs, static: Sequence[Piece], each: Step | None = None) -> x
 
 
 def static_fields(pieces: Sequence[Piece], cells: Cells) -> dict[str, xr.Variable]:
-    """Relief and land fraction on `cells`, each from the first file that has it there."""
-    first = {piece.variable: piece for piece in reversed(pieces) if piece.cells is cells}
-    fields = {
-        name: xr.Variable(
-            cells.dims, piece.read(np.zeros(1, int)).reshape(cells.shape), dict(piece.attributes)
-        )
-        for name, piece in sorted(first.items())
+    """Relief and land fraction on `cells`."""
+    here = [piece for piece in pieces if piece.cells is cells]
+    return {
+        name: _fullest([piece for piece in here if piece.variable == name])
+        for name in sorted({piece.variable for piece in here})
     }
-    # Land models leave the sea blank.
-    return {name: field.copy(data=np.nan_to_num(field.values)) for name, field in fields.items()}
+
+
+def _fullest(pieces: Sequence[Piece]) -> xr.Variable:
+    """The first whole map, or else the fullest. Land models leave the sea blank, or relief zero."""
+    best, most = pieces[0], 0
+    for piece in pieces:
+        values = piece.read(np.zeros(1, int))
+        if (filled := np.isfinite(values).sum() * np.nan_to_num(values).any()) > most:
+            best, most = piece, filled
+        if most == values.size:
+            break
+    values = np.nan_to_num(best.read(np.zeros(1, int)))
+    return xr.Variable(best.cells.dims, values.reshape(best.cells.shape), dict(best.attributes))
 
 
 def _variable_attributes(runs: Runs) -> dict[str, dict[str, str]]:
