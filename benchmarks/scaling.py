@@ -24,7 +24,8 @@ TENFOLD = {
 _MEASURED = """
 import atexit, pathlib, re, sys
 from climsignal.cli.main import main
-atexit.register(lambda: print(re.search(r"VmHWM:\\s+(\\d+)", pathlib.Path("/proc/self/status").read_text())[1]))
+status = pathlib.Path("/proc/self/status")
+atexit.register(lambda: print(re.search(r"VmHWM:\\s+(\\d+)", status.read_text())[1]))
 main(sys.argv[1:])
 """
 

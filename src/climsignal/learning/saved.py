@@ -1,6 +1,7 @@
 """A saved model: JSON settings, safetensors weights and NetCDF fields. Loading one runs no code."""
 
 import json
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,6 +37,7 @@ def write_model(folder: Path, kind: str, model: SavedModel) -> None:
     header = {"kind": kind, "format_version": FORMAT_VERSION, "climsignal_version": __version__}
     write_json(folder / SETTINGS_FILE, {**header, "settings": model.settings})
     write_tensors(folder / WEIGHTS_FILE, model.weights)
+    shutil.copymode(folder / SETTINGS_FILE, folder / WEIGHTS_FILE)  # It is written for its owner alone.
     model.fields.to_netcdf(folder / FIELDS_FILE)
 
 
