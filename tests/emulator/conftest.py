@@ -1,9 +1,9 @@
 import pytest
-import xarray as xr
 
-from climsignal import Emulator, SyntheticEarth
+from benchmarks.skill import fit_synthetic
+from climsignal import SyntheticEarth
 from climsignal.sphere.cells import regular_grid
-from climsignal.synthetic.scenarios import TRAINING_SCENARIOS, synthetic_forcing
+from climsignal.synthetic.scenarios import synthetic_forcing
 
 
 @pytest.fixture(scope="session")
@@ -17,8 +17,6 @@ def planet():
 
 
 @pytest.fixture(scope="session")
-def trained(planet, table):
+def trained(planet):
     """The default emulator of all six variables, from as many members as GLENS has."""
-    runs = [planet.simulate(table, scenario, (2015, 2099), 20).runs for scenario in TRAINING_SCENARIOS]
-    emulator = Emulator(inputs=["erf_total_wm2"], epochs=8)
-    return emulator.fit(xr.concat(runs, "simulation"), table, planet.static)
+    return fit_synthetic(planet, members=20, epochs=8)

@@ -142,7 +142,7 @@ class Drawing:
         model = "-".join(filter(None, [record.climate_model, "emulated"]))
         names = ["forced"] if self.noise_free else [f"r{number + 1}" for number in range(self.members)]
         outside = self.extrapolated[np.arange(self.members) % len(self.extrapolated)].repeat(12, axis=1)
-        coordinates = {
+        coordinates: dict[Any, Any] = {
             **layout.cells.grid.coords,
             **simulation_axis([(model, self.schedule.scenario, name) for name in names]),
             **monthly_axis(np.arange(12 * self.years.start, 12 * self.years.stop)),

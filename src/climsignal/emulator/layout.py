@@ -59,7 +59,7 @@ class Layout:
             for index, (name, attributes) in enumerate(self.attributes.items())
         }
         static = {"orog": self.cells.unstack(self.altitude), "sftlf": self.cells.unstack(self.land)}
-        return self.cells.grid.assign(**fields, **static)
+        return self.cells.grid.assign(fields | static)
 
     @classmethod
     def from_dataset(cls, fields: xr.Dataset) -> "Layout":

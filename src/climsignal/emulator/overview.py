@@ -64,7 +64,7 @@ def _forced(emulator: Emulator) -> xr.Dataset:
         maps["network_part"] = changes[strongest] - _follow(emulator.linear_baseline(), run)[1]
     fields = {name: cells.unstack(values, ["variable"], {"period": period}) for name, values in maps.items()}
     forced_mean = xr.concat(means, "scenario", join="outer").assign_coords(scenario=list(longest))
-    return cells.grid.assign(forced_mean=forced_mean, **fields)
+    return cells.grid.assign(fields | {"forced_mean": forced_mean})
 
 
 def _follow(emulator: Emulator, run: Run) -> tuple[xr.DataArray, np.ndarray]:

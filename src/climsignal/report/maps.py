@@ -45,7 +45,7 @@ class Atlas:
     ) -> None:
         self._cells = grid if isinstance(grid, Cells) else Cells.of(grid)
         self._projection = projection_for(self._cells)
-        names = self._cells.grid["region"].values if "region" in self._cells.dims else []
+        names = self._cells.grid["region"].values.tolist() if "region" in self._cells.dims else []
         self._outlines = {name: outlines[name] for name in names if outlines and name in outlines}
         self._pixels = cell_of_each_pixel(self._cells, self._projection, self._outlines)
         self._symbols = np.flatnonzero([name not in self._outlines for name in names])

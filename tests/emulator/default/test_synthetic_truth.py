@@ -4,10 +4,8 @@ import numpy as np
 import pytest
 import xarray as xr
 
+from benchmarks.skill import response_errors
 from climsignal import Emulator
-from climsignal.synthetic.scenarios import TEST_SCENARIO
-
-YEARS = (2030, 2099)
 
 
 def annual(ensemble, name):
@@ -18,19 +16,9 @@ def rms(values, area):
     return np.sqrt(np.average(np.nan_to_num(values**2).reshape(-1, area.size).mean(0), weights=area))
 
 
-def response_errors(emulator, planet, table):
-    ours = [emulator.forced_response(table, scenario, YEARS) for scenario in (TEST_SCENARIO, "high")]
-    truth = [planet.simulate(table, scenario, YEARS).forced for scenario in (TEST_SCENARIO, "high")]
-    errors = {}
-    for name in emulator.layout.variables:
-        found, signal = (annual(a, name) - annual(b, name) for a, b in (ours, truth))
-        errors[name] = rms(found - signal, planet.cells.area) / rms(signal, planet.cells.area)
-    return errors
-
-
-def test_an_unseen_termination_is_recovered_and_the_network_helps_with_ice(trained, planet, table):
-    errors, linear = (response_errors(one, planet, table) for one in (trained, trained.linear_baseline()))
-    assert len(errors) == 6 and max(errors.values()) < 0.1, errors
+def test_an_unseen_termination_is_recovered_and_the_network_helps_with_ice(trained, planet):
+    errors, linear = (response_errors(one, planet) for one in (trained, trained.linear_baseline()))
+    assert len(errors) == 6 and errors.max() < 0.1, errors
     assert errors["ICEFRAC"] < linear["ICEFRAC"]
 
 

@@ -117,5 +117,5 @@ def _validate(
         clues = Clues.gather(data.layout, marginals.forced, marginals.local, scales)
         network = new_network(len(data.layout.variables), network_width(settings), settings.seed), scales
         marginals = replace(marginals, shaper=(network[0], clues)).to(device)
-        summary["training"] = asdict(train_network(marginals, *samples, settings, work))
+        summary["training"] = asdict(train_network(marginals, samples[0], samples[1], settings, work))
     return network, summary | {"skill": held_out_skill(marginals, samples[1], data.layout)}

@@ -132,7 +132,7 @@ def _patterns(
     freedom = np.sum((penalise * design.noise) ** 2)
     found, gains = [], []
     for order in range(_ORDERS[-1] + 1):
-        own = np.flatnonzero(order == _ORDERS)
+        own = np.flatnonzero(order == _ORDERS).tolist()
         directions, kept, powers = _shrink(terms[own][..., cells], noise[:, own], area, freedom)
         blends, shares = to_response @ directions, (directions * kept).T.astype(np.float32)
         gains.append(blends @ shares @ penalise * design.noise)
@@ -171,9 +171,9 @@ def _regress(data: RunSet, design: _Design) -> tuple[np.ndarray, np.ndarray, np.
     shape = (12, *data.layout.valid.shape)
     totals, varies = np.zeros(shape), np.zeros(shape, bool)
     coefficients = np.zeros((12, design.size, *shape[1:]), np.float32)
-    origin = None
+    first = data.runs[0]
+    origin = np.nan_to_num(data.read(first, first.first_year, first.first_year))
     for memory, fields in years_with_features(data, "Fitting the forced response"):
-        origin = fields[0].copy() if origin is None else origin
         fields -= origin  # Sums of small numbers keep their digits.
         totals += fields.sum(0)
         varies |= fields.any(0)

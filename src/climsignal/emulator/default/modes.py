@@ -46,7 +46,7 @@ def pooling(layout: Layout, spread: np.ndarray) -> csr_array:
 def find_modes(pooled: Sequence[np.ndarray], variables: int) -> np.ndarray:
     """(summary, mode): global means and the leading patterns of slow change, whitened."""
     months = sum(map(len, pooled))
-    covariance = sum(series.T @ series for series in pooled).astype(float) / months
+    covariance = np.asarray(sum(series.T @ series for series in pooled), float) / months
     slow = (
         lfilter([0.25], [1, -0.75], series[:, :-variables], axis=0).astype(np.float32) for series in pooled
     )

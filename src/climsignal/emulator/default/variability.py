@@ -170,7 +170,7 @@ def _blend_shocks(parts: Iterator[_Parts], persistence: Tensor, years: int) -> T
     shocks, random, done = torch.zeros(seasons, count, places), np.random.default_rng(0), 0
     for _, local, _, before in parts:
         fresh = (local - persistence[:, None] * before).reshape(seasons, -1, places)
-        signs = torch.from_numpy(random.choice(np.float32([-1, 1]), (*fresh.shape[:2], 1)))
+        signs = torch.from_numpy(random.choice(np.array([-1, 1], np.float32), (*fresh.shape[:2], 1)))
         shocks.index_add_(1, (done + torch.arange(fresh.shape[1])) % count, fresh.mul_(signs))
         done += fresh.shape[1]
     return shocks

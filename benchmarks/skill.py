@@ -1,0 +1,82 @@
+"""The figures in docs/emulator.md: `python -m benchmarks.skill scorecard|synthetic`."""
+
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from climsignal import Emulator, SyntheticEarth, open_ensemble, open_static, read_forcing
+from climsignal.data.output import write_dataset
+from climsignal.synthetic.scenarios import TEST_SCENARIO, TRAINING_SCENARIOS, synthetic_forcing
+
+DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+def fit_cesm2() -> Emulator:
+    runs, static = open_ensemble(sorted(DATA.glob("cesm2/*ssp[15]*"))), DATA / "static/orog_sftlf_24x36.nc"
+    return Emulator(inputs=["erf_total_wm2"]).fit(runs, _cesm2_forcing(), open_static(static))
+
+
+def _cesm2_forcing() -> pd.DataFrame:
+    return read_forcing(DATA / "static/forcing_annual.csv")
+
+
+def scorecard(emulator: Emulator, seed: int = 0) -> pd.DataFrame:
+    """The `value` of each figure for 12 members of ssp370, and whether it is `inside` its range."""
+    with TemporaryDirectory() as folder:
+        path = Path(folder) / "run.nc"
+        write_dataset(emulator.run(_cesm2_forcing(), "ssp370", (2015, 2099), 12, seed), path)
+        command = [sys.executable, DATA.parent / "scorecard.py", path]
+        command += ["--held-out", *DATA.glob("cesm2/*ssp370*"), "--training", *DATA.glob("cesm2/*ssp[15]*")]
+        lines = subprocess.run(command, stdout=subprocess.PIPE, text=True).stdout.splitlines()[:-1]
+    rows = {line.split()[0]: (float(line.split()[1]), "OUTSIDE" not in line) for line in lines}
+    return pd.DataFrame.from_dict(rows, orient="index", columns=["value", "inside"])
+
+
+def response_errors(emulator: Emulator, earth: SyntheticEarth) -> pd.Series:
+    """RMS error in the annual response to the unseen termination, as a share of that response's RMS."""
+    forcing, scenarios, years = synthetic_forcing(), (TEST_SCENARIO, "high"), (2030, 2099)
+    ours = [emulator.forced_response(forcing, scenario, years) for scenario in scenarios]
+    truth = [earth.simulate(forcing, scenario, years).forced for scenario in scenarios]
+    errors, area = {}, earth.cells.area
+    for name in emulator.layout.variables:
+        found, signal = (
+            (a[name].values - b[name].values).reshape(-1, 12, area.size).mean(1) for a, b in (ours, truth)
+        )
+        errors[name] = np.sqrt(np.nansum((found - signal) ** 2 * area) / np.nansum(signal**2 * area))
+    return pd.Series(errors)
+
+
+def fit_synthetic(earth: SyntheticEarth, members: int, **settings: int) -> Emulator:
+    forcing = synthetic_forcing()
+    runs = [earth.simulate(forcing, scenario, (2015, 2099), members).runs for scenario in TRAINING_SCENARIOS]
+    return Emulator(inputs=["erf_total_wm2"], **settings).fit(
+        xr.concat(runs, "simulation"), forcing, earth.static
+    )
+
+
+def print_scorecards() -> None:
+    default = fit_cesm2()
+    for emulator in (default, default.linear_baseline()):
+        cards = [scorecard(emulator, seed) for seed in range(10)]
+        print(
+            emulator.settings.model, cards[0], "In range by seed:", [c["inside"].sum().item() for c in cards]
+        )
+
+
+def print_synthetic_errors() -> None:
+    earth = SyntheticEarth(cooling=None)
+    for members in (3, 20):
+        default = fit_synthetic(earth, members)
+        errors = {e.settings.model: response_errors(e, earth) for e in (default, default.linear_baseline())}
+        print(
+            f"Synthetic, {members} members a scenario", pd.DataFrame(errors).T.round(3), sep="\n", flush=True
+        )
+
+
+if __name__ == "__main__":
+    {"scorecard": print_scorecards, "synthetic": print_synthetic_errors}[sys.argv[1]]()
