@@ -14,7 +14,7 @@ _DOTTED = " A dotted line marks years in which the emulator is outside its train
 
 def assessment_report(results: xr.Dataset) -> Report:
     report = Report(results.attrs["title"], finding(results), results.attrs["synthetic"] == "yes")
-    for section in (_question, _course, _risks, _burdens, _termination, _dates, _trust, _proposals):
+    for section in (_question, _course, _risks, _trust, _burdens, _termination, _dates, _proposals):
         section(report, results)
     return report
 
@@ -173,7 +173,7 @@ def _dates(report: Report, results: xr.Dataset) -> None:
 
 def _trust(report: Report, results: xr.Dataset) -> None:
     report.section(
-        "How far to trust this",
+        "How far to trust these chances",
         "Each member is one trial, however many months it holds. The intervals stay wide with few members, "
         "and give an upper limit where no member fails.",
     )
@@ -200,7 +200,8 @@ def _trust(report: Report, results: xr.Dataset) -> None:
         held_out = listed(sorted(set(results["held_out"].values)))
         report.table(
             tables.skill_table(results),
-            f"The emulator's skill on held-out data ({held_out}), in each variable's units. Lower is better.",
+            f"The emulator's skill on held-out data ({held_out}), in each variable's units. Lower is better; "
+            "“no response” ignores the forcing.",
             "skill",
         )
 
