@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -7,6 +8,7 @@ from climsignal.assessment import tally
 from climsignal.assessment.assessing import Assessment
 from climsignal.assessment.drawing import draw_all
 from climsignal.assessment.pathways import emulated
+from climsignal.report.assessment.wording import finding
 
 CONTROLLED = {"controller": {"start": 2030, "stop": {"between": [2044, 2048]}}}
 
@@ -62,6 +64,35 @@ def test_a_base_that_overlaps_the_injection_is_taken_without_it(study, given):
     np.testing.assert_allclose(results["threshold"][1], results["threshold"][0], atol=1e-4)
 
 
+def test_injection_in_a_forcing_table_is_kept_out_of_the_base_too(study, given, forcing):
+    table = forcing[forcing["scenario"] == "high"]
+    injected = table.assign(scenario="injected", aod=0.2 * (table["year"] >= 2020))
+    tables = study({}, {"scenario": "injected"}, {"schedule": {"start": 2020, "depth": 0.2}}, members=3)
+    results = assess(tables, {**given, "forcing": pd.concat([table, injected])})
+    np.testing.assert_allclose(results["margin"][1], results["margin"][2], atol=1e-3)
+
+
+def test_maps_compare_twins_in_pairs_and_do_not_take_weather_for_a_side(study, given):
+    faint = {"schedule": {"start": 2030, "depth": 0.006}}
+    goals = [{}, {"variable": "pr"}]
+    results = assess(study({}, faint, {}, goals=goals, members=8), given)
+    assert results["better_off"].sel(pathway="p1", field="annual temperature") > 0.95
+    assert not results["harm_is_clear"].sel(pathway="p2").any()
+    # With no change to speak of, which side of zero the reference lies on is luck.
+    still = study({}, {"schedule": {"start": 2025, "depth": 0.006}}, members=8)
+    still["compare"], still["base"] = [2024, 2025], [2023, 2026]
+    assert assess(still, given)["harm_is_clear"].mean() < 0.05
+
+
+def test_the_finding_is_a_plain_story_that_owns_up_to_a_missed_target(study, given):
+    pathways = [{"controller": {"start": 2030, "most_depth": most}} for most in (1, 0.01)]
+    goals = [{"fails_above": 0.6}, {"fails_above": 0.7}]
+    reference, held, weak = finding(assess(study({}, *pathways, goals=goals), given)).split("\n\n")[:3]
+    assert reference.endswith("from 2015–2029 to 2040–2059. Most runs fail the goals “g0” and “g1”.")
+    assert held.endswith(". The risk of failure falls from 100 % to 0 % for “g0” and “g1”.")
+    assert "misses its target" in weak and "too warm" in weak and "misses" not in held
+
+
 def test_extrapolation_is_marked_and_proposed_for_the_full_model(study, given):
     results = assess(study({}, {"schedule": {"start": 2040, "depth": {"between": [0.9, 1.2]}}}), given)
     assert not results["extrapolated"].sel(pathway="p0").any()
@@ -107,7 +138,7 @@ def test_what_an_emulator_never_learned_is_refused_before_any_work(study, earth,
     for pathway in (CONTROLLED, {"schedule": {"start": 2040, "depth": 0.1}}):
         with pytest.raises(InputError, match=r'\("p1"\): This emulator was not trained on aod'):
             Assessment(study({}, pathway), {"model": plain, "forcing": forcing})
-    with pytest.raises(InputError, match="covers 1850–2150"):
+    with pytest.raises(InputError, match="ends in 2150, and the study in 2200"):
         Assessment(study({}, years=[2015, 2200]), {"model": plain, "forcing": forcing})
     with pytest.raises(InputError, match="gcnn model knows one scenario"):
         Assessment(study({}), {"model": Emulator("cpu", model="gcnn"), "forcing": forcing})

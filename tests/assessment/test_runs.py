@@ -122,6 +122,52 @@ def test_a_stop_in_real_runs_gives_its_warming_rate(study, planted):
     np.testing.assert_allclose(results["reference_rate_after_stop"], 0.2, atol=1e-3)
 
 
+def notices_of(tables, given):
+    with collect_notices() as notices:
+        return assess(tables, given), " ".join(notices)
+
+
+def test_pathways_are_compared_over_one_area_and_a_part_is_not_called_the_globe(study, planted):
+    whole = planted(lambda member, year, month, lat, lon: 280 + 10 * (lat > 30))
+    north, level = whole.sel(lat=slice(30, 90)), {"threshold": "absolute", "fails_above": 285}
+    for given in ({"a": whole, "b": north}, {"a": north, "b": north}):
+        results, notices = notices_of(study({"files": "a"}, {"files": "b"}, goals=[level]), given)
+        np.testing.assert_allclose(results["statistic"], 290, atol=1e-3)
+        assert "Only 25% of that region has values" in results["goal_description"].item()
+        assert "25% of the globe" in notices
+
+
+def test_a_box_over_regional_means_names_the_regions_and_unlike_models_are_pointed_out(study, shared_data):
+    pathways = [{"files": str(shared_data / "cmip5" / f"tas_{name}.nc")} for name in ("rcp85", "rcp26")]
+    goals = [{"region": {"south": 35, "north": 42, "west": 0, "east": 30}}, {"region": "MED"}, {}]
+    results, notices = notices_of(study(*pathways, goals=goals), {})
+    np.testing.assert_array_equal(results["margin"].sel(goal="g0"), results["margin"].sel(goal="g1"))
+    assert "0° to 30°E is MED" in notices and "Only one side has ACCESS1-0" in notices
+    assert "is judged on the" not in notices
+
+
+def test_likely_slips_in_a_threshold_or_a_base_are_pointed_out(study, planted):
+    runs = planted(steady)
+    runs["pr"] = (runs["tas"] / 140).assign_attrs(units="mm/day")
+    rain = {"variable": "pr", "fails_above": None}
+    slips = [
+        {**rain, "threshold": "percent_change", "fails_below": 5},
+        {**rain, "threshold": "absolute", "fails_below": 50},
+    ]
+    given = {"a": runs, "b": runs.assign(tas=(runs["tas"] - 0.5).assign_attrs(units="K"))}
+    _, notices = notices_of(study({"files": "a"}, {"files": "b"}, goals=slips), given)
+    assert "write fails_below = -5" in notices and "mm a month" in notices
+    assert '"p1" is already 0.5 K cooler' in notices
+    meant = [{**slips[0], "fails_below": -5}, {**slips[1], "fails_below": 1.7}]
+    assert not notices_of(study({"files": "a"}, {"files": "a"}, goals=meant), given)[1]
+
+
+def test_one_run_does_not_show_that_nobody_is_better_off(study, planted):
+    given = {"a": planted(warming), "b": planted(steady, 1), "c": planted(steady)}
+    results = assess(study(*({"files": name} for name in given)), given)
+    np.testing.assert_allclose(results["better_off"][1:, 0], [np.nan, 1])
+
+
 @pytest.mark.parametrize(
     ("pathway", "goal", "message"),
     [
@@ -134,6 +180,7 @@ def test_a_stop_in_real_runs_gives_its_warming_rate(study, planted):
         ({}, {"region": "Sahel"}, 'add regions = "FILE.geojson"'),
         ({}, {"period": [2050, 2069]}, r'No run of "p0" has annual temperature for all of 2050–2069'),
         ({}, {"threshold": "absolute", "fails_above": 30}, "never near 30.*Add 273.15"),
+        ({}, {"variable": "pr", "threshold": "absolute", "fails_above": 3e-5}, "Multiply .* by 86400"),
         ({"scenario": "other"}, {}, r"\[\[pathway\]\] 1 .*no scenario other. Choose from: planted"),
         ({}, {}, "compare .*No run of .* 2050–2069"),
         ({"start": 2020}, {}, "starts in 2020, within a base period"),
@@ -142,5 +189,6 @@ def test_a_stop_in_real_runs_gives_its_warming_rate(study, planted):
 def test_mistakes_are_refused_with_place_and_remedy(study, planted, monkeypatch, pathway, goal, message):
     monkeypatch.delattr("climsignal.assessment.assessing.draw_all")
     runs = planted(lambda member, year, month, lat, lon: (280 + 0 * lat).where(lat < 60))
+    runs["pr"] = (runs["tas"] / 100).assign_attrs(units="mm/day")
     with pytest.raises(InputError, match=message):
         assess(study({"files": "a", **pathway}, goals=[goal], years=[2015, 2069]), {"a": runs})

@@ -11,6 +11,7 @@ from climsignal import __version__
 from climsignal.assessment.drawing import Progress, check_size, draw_all
 from climsignal.assessment.findings import change, dates, emulators, risks, series
 from climsignal.assessment.inputs import Inputs, at
+from climsignal.assessment.places import WHOLE_REGION
 from climsignal.assessment.plan import Plan, make_plan
 from climsignal.assessment.study.reading import parse_study, read_study
 from climsignal.assessment.study.values import format_span
@@ -70,15 +71,18 @@ def assess(
     return Assessment(study, given, device).run(scheduler, work)
 
 
+def _described(plan: Plan, position: int) -> str:
+    goal, cover = plan.study.goal[position], plan.covers[position]
+    part = f" Only {cover:.0%} of that region has values." if cover < WHOLE_REGION else ""
+    return goal.describe(plan.units(goal.feature), plan.study.base_of(goal)) + part
+
+
 def _description(plan: Plan) -> xr.Dataset:
     study = plan.study
     fields = {
         "pathway_description": ("pathway", [pathway.describe() for pathway in study.pathway]),
         "members": ("pathway", [course.source.size for course in plan.courses]),
-        "goal_description": (
-            "goal",
-            [g.describe(plan.units(g.feature), study.base_of(g)) for g in study.goal],
-        ),
+        "goal_description": ("goal", [_described(plan, position) for position in range(len(study.goal))]),
         "goal_first_year": ("goal", [goal.period[0] for goal in study.goal]),
         "goal_last_year": ("goal", [goal.period[1] for goal in study.goal]),
         "included": ("inclusion", np.array(study.scope.included, str)),

@@ -13,7 +13,7 @@ import numpy as np
 
 from climsignal.assessment.plan import Plan
 from climsignal.assessment.study.values import span_length
-from climsignal.assessment.tally import KEPT_MEMBERS, Tally, tally_members, tally_replicates
+from climsignal.assessment.tally import KEPT_MEMBERS, MEMBER_GROUPS, Tally, tally_members, tally_replicates
 from climsignal.runtime.executor import map_tasks
 from climsignal.runtime.limits import require_memory
 from climsignal.runtime.notices import notify
@@ -88,7 +88,7 @@ class Progress:
 def check_size(plan: Plan) -> None:
     study, members = plan.study, max(course.source.size for course in plan.courses)
     years, dated = span_length(study.years), len(plan.dater.features) if plan.dater else 0
-    maps = len(plan.cells) * (REPLICATE_COUNT * len(plan.mapped) + 2 * years * dated)
+    maps = len(plan.cells) * ((REPLICATE_COUNT + 2 * MEMBER_GROUPS) * len(plan.mapped) + 2 * years * dated)
     series = 2 * min(members, KEPT_MEMBERS) * len(plan.tracks) * years
     needed = len(plan.courses) * (8 * (maps + series) + _BYTES_A_VERDICT * members * len(study.goal))
     require_memory(needed, "This study", "Ask for fewer members, goals or pathways.")

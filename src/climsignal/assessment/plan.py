@@ -13,10 +13,11 @@ from climsignal.assessment.pathways.courses import Course, plan_courses
 from climsignal.assessment.pathways.emulated import metric_weights
 from climsignal.assessment.pathways.runs import RunSource
 from climsignal.assessment.pathways.source import TEMPERATURE, Source
-from climsignal.assessment.places import area_inside
+from climsignal.assessment.places import WHOLE_REGION, area_inside
 from climsignal.assessment.study.goal import Feature, Goal
 from climsignal.assessment.study.study import Study
 from climsignal.assessment.study.values import format_span
+from climsignal.assessment.thresholds import check_threshold
 from climsignal.data.preparing import land_fraction
 from climsignal.data.reading import open_static
 from climsignal.indicator.indicator import Indicator
@@ -27,13 +28,6 @@ from climsignal.sphere.cells import Cells
 from climsignal.sphere.overlap import has_named_regions
 from climsignal.sphere.regrid import regrid
 
-# A yearly or seasonal mean is never outside these, so such a threshold is in other units.
-_POSSIBLE = {
-    "temperature": (150, 350, "Add 273.15 to a threshold in °C"),
-    "precipitation": (0, 100, "Divide a threshold in mm a year by 365"),
-    "fraction": (0, 1, "Write 15 % as 0.15"),
-}
-
 
 @dataclass(frozen=True, eq=False)
 class Plan:
@@ -43,7 +37,9 @@ class Plan:
     courses: Sequence[Course]
     tracks: Sequence[Feature]
     weights: np.ndarray
-    """(pathway, cell, track); zero where a pathway's variable is masked."""
+    """(cell, track); zero where any pathway's variable is masked."""
+    covers: Sequence[float]
+    """The share of each goal's region that has weight."""
     land: np.ndarray | None
     dater: Dater | None
 
@@ -87,25 +83,32 @@ def make_plan(study: Study, inputs: Inputs, device: str) -> Plan:
     cells = courses[0].source.cells
     land = cache(partial(_land, study, courses, inputs))
 
-    tracks, weights = [goal.feature for goal in study.goal], []
+    tracks, weights, covers = [goal.feature for goal in study.goal], [], []
     for goal in study.goal:
         with at(study.place(goal)):
             for course in courses:
-                _check_threshold(goal, course.source)
+                check_threshold(goal, course.source.attributes[goal.variable])
                 _check_years(course, course.source, goal.feature, goal.period)
                 if goal.threshold != "absolute":
                     _check_years(course, course.baseline or course.source, goal.feature, study.base_of(goal))
         with at(f"{study.place(goal)}, region"):
-            area = area_inside(goal.region, cells, land, inputs, study.regions)
-            weights.append([_valid_shares(area, goal, course) for course in courses])
+            area, reach = area_inside(goal.region, cells, land, inputs, study.regions)
+            common = _where_all_have_values(area, goal, courses)
+        weights.append(common / common.sum())
+        covers.append(reach * common.sum() / area.sum())
+        if covers[-1] < WHOLE_REGION:
+            notify(
+                f'"{goal.name}" is judged on the {covers[-1]:.0%} of {goal.region} where every pathway has '
+                f"values of {goal.variable}."
+            )
     with at("compare (the years that maps show, by default the study's last 20)"):
         for course, feature in product(courses, dict.fromkeys([*tracks, *dated])):
             _check_years(course, course.source, feature, study.whole_seasons(feature, study.compared))
     if all(_covers_the_globe(course.source, study.compared[1]) for course in courses):
         tracks += [TEMPERATURE] * 3
-        weights += [[metric] * len(courses) for metric in metric_weights(cells).T]
+        weights.extend(metric_weights(cells).T)
     known_land = None if has_named_regions(cells) else land()
-    plan = Plan(study, courses, tracks, np.transpose(weights, (1, 2, 0)), known_land, None)
+    plan = Plan(study, courses, tracks, np.transpose(weights), covers, known_land, None)
     if indicator is None:
         return plan
     with at("indicator"):
@@ -126,14 +129,16 @@ def _land(study: Study, courses: Sequence[Course], inputs: Inputs) -> np.ndarray
     return land_fraction(cells)
 
 
-def _valid_shares(area: np.ndarray, goal: Goal, course: Course) -> np.ndarray:
-    valid = area * course.source.valid(goal.feature, goal.period[1])
-    if not valid.sum() > 0:
-        raise InputError(
-            f'"{course.pathway.name}" has no value of {goal.variable} over {goal.region}. '
-            "Choose a region, or a surface, where it has."
-        )
-    return valid / valid.sum()
+def _where_all_have_values(area: np.ndarray, goal: Goal, courses: Sequence[Course]) -> np.ndarray:
+    """Pathways are compared over one area, whatever each has beyond it."""
+    for course in courses:
+        area = area * course.source.valid(goal.feature, goal.period[1])
+        if not area.sum() > 0:
+            raise InputError(
+                f'"{course.pathway.name}" has no value of {goal.variable} over {goal.region}. '
+                "Choose a region, or a surface, where every pathway has."
+            )
+    return area
 
 
 def _covers_the_globe(source: Source, year: int) -> bool:
@@ -145,27 +150,6 @@ def _covers_the_globe(source: Source, year: int) -> bool:
     return bool(
         source.valid(TEMPERATURE, year).all() and np.nansum(source.cells.area) > 0.99 * SPHERE_AREA_M2
     )
-
-
-def _check_threshold(goal: Goal, source: Source) -> None:
-    attributes = source.attributes[goal.variable]
-    is_level = goal.threshold == "absolute" and goal.statistic != "trend"
-    if "anomaly" in attributes:
-        if goal.threshold == "percent_change":
-            raise InputError(
-                f'{goal.variable} holds anomalies, which have no percent. Set threshold = "change".'
-            )
-        if is_level:
-            notify(f'{goal.variable} holds anomalies, so the threshold of "{goal.name}" is read as one.')
-    elif is_level and goal.feature.quantity in _POSSIBLE:
-        least, most, remedy = _POSSIBLE[goal.feature.quantity]
-        for limit in goal.limits.values():
-            if not least <= limit <= most:
-                raise InputError(
-                    f"The mean of {goal.variable} is never near {limit:g}, as its unit is "
-                    f"{attributes['units']}. "
-                    f'{remedy} or, for a change since the base period, set threshold = "change".'
-                )
 
 
 def _check_years(course: Course, source: Source, feature: Feature, span: tuple[int, int]) -> None:

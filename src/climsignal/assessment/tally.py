@@ -17,6 +17,8 @@ from climsignal.assessment.study.study import Study
 
 KEPT_MEMBERS = 1000
 """Yearly series, for fan charts and dates, are kept of this many members. All members are judged."""
+MEMBER_GROUPS = 20
+"""Maps of change are summed in groups, by member number, so that twins can be compared in pairs."""
 _LEAST_COVER = 0.8
 
 
@@ -54,16 +56,15 @@ class Reduced(NamedTuple):
 def tally_members(plan: Plan, position: int, members: Sequence[int]) -> Tally:
     kept = int(np.clip(KEPT_MEMBERS - members[0], 0, len(members)))
     dater = plan.dater if kept else None
-    drawn = _reduce(plan, position, plan.courses[position], members, dater.features if dater else [])
+    drawn = _reduce(plan, plan.courses[position], members, dater.features if dater else [])
     verdicts = judge_all(plan.study, drawn.series, drawn.base_series)
     rows = {name: values.astype(np.float32) for name, values in verdicts._asdict().items()}
     for name in ("series", "base_series", "aerosol", "extrapolated"):
         rows[name] = getattr(drawn, name)[:kept]
     sums = {
         "extrapolated": drawn.extrapolated.sum(axis=0),
-        "change_count": np.isfinite(drawn.change).sum(axis=0),
-        "change": np.nansum(drawn.change, axis=0),
-        "change_squared": np.nansum(drawn.change**2, axis=0),
+        "change_count": _group_sums(np.isfinite(drawn.change), members),
+        "change": _group_sums(np.nan_to_num(drawn.change), members),
     }
     if dater:
         maps = dater.departures(drawn.maps[:, :kept], plan.courses[position].source, members[:kept])
@@ -73,10 +74,15 @@ def tally_members(plan: Plan, position: int, members: Sequence[int]) -> Tally:
     return Tally(len(members), rows, sums)
 
 
+def _group_sums(values: np.ndarray, members: Sequence[int]) -> np.ndarray:
+    groups = np.asarray(members) % MEMBER_GROUPS
+    return np.stack([values[groups == group].sum(axis=0) for group in range(MEMBER_GROUPS)])
+
+
 def tally_replicates(plan: Plan, position: int, replicates: Sequence[int]) -> Tally:
     """How each bootstrap replicate of the forced response departs from the fitted one, controller and all."""
     fitted, redone = (
-        _reduce(plan, position, _without_weather(plan.courses[position], draw, plan.tracks), numbers, [])
+        _reduce(plan, _without_weather(plan.courses[position], draw, plan.tracks), numbers, [])
         for draw, numbers in ((Draw.FORCED, [0]), (Draw.REPLICATES, replicates))
     )
     names = ("series", "base_series", "change")
@@ -105,21 +111,18 @@ def _without_weather(course: Course, draw: Draw, features: Sequence[Feature]) ->
     return replace(course, source=calm(course.source), baseline=course.baseline and calm(course.baseline))
 
 
-def _reduce(
-    plan: Plan, position: int, course: Course, members: Sequence[int], kept: Sequence[Feature]
-) -> Reduced:
+def _reduce(plan: Plan, course: Course, members: Sequence[int], kept: Sequence[Feature]) -> Reduced:
     study, early = plan.study, (plan.study.years[0], last_base_year(plan.study))
-    drawn, base_maps = _follow(plan, position, course.source, members, study.years, kept)
+    drawn, base_maps = _follow(plan, course.source, members, study.years, kept)
     base_series = drawn.series[..., study.steps(early)]
     if course.baseline:
-        undisturbed, base_maps = _follow(plan, position, course.baseline, members, early, [])
+        undisturbed, base_maps = _follow(plan, course.baseline, members, early, [])
         base_series = undisturbed.series
     return drawn._replace(base_series=base_series, change=drawn.change - base_maps)
 
 
 def _follow(
     plan: Plan,
-    position: int,
     source: Source,
     members: Sequence[int],
     span: tuple[int, int],
@@ -132,7 +135,7 @@ def _follow(
     means = np.zeros((2, count, len(mapped), len(plan.cells)))
     maps = np.empty((len(kept), count, len(years), len(plan.cells)), np.float32)
     tracks = [np.flatnonzero([track == feature for track in plan.tracks]) for feature in mapped]
-    weights = [plan.weights[position][:, own] for own in tracks]
+    weights = [plan.weights[:, own] for own in tracks]
     for step, year in enumerate(source.years(members, list(dict.fromkeys([*mapped, *kept])), span)):
         aerosol[..., step], extrapolated[:, step] = year.aerosol, year.extrapolated
         for index, feature in enumerate(mapped):

@@ -17,22 +17,28 @@ from climsignal.assessment.tally import Tally
 _SEA_VARIABLES = ("ICEFRAC", "siconc", "tos")
 
 
+class Error(NamedTuple):
+    """An error of a mean, as (part, feature, cell) whose squares add up to its variance."""
+
+    parts: np.ndarray
+    freedom: np.ndarray
+
+
 class MeanChange(NamedTuple):
-    """(feature, cell), and (replicate, feature, cell) errors of the change's size."""
+    """(feature, cell), with its errors from the members' weather and from the fit of an emulator."""
 
     mean: np.ndarray
-    variance: np.ndarray
-    """Of the mean."""
-    freedom: np.ndarray
-    errors: np.ndarray
+    weather: Error
+    fit: Error
 
     @classmethod
     def of(cls, members: Tally, replicates: Tally) -> "MeanChange":
-        count = members.sums["change_count"]
-        mean = members.sums["change"] / count
-        variance = (members.sums["change_squared"] / count - mean**2).clip(min=0) / (count - 1)
-        errors = replicates.rows.get("change", np.zeros((0, *mean.shape)))
-        return cls(mean, variance, count - 1, np.sign(mean) * errors)
+        counts, totals = members.sums["change_count"], members.sums["change"]
+        count, freedom = counts.sum(axis=0), (counts > 0).sum(axis=0) - 1
+        mean = totals.sum(axis=0) / count
+        weather = (totals - counts * mean) / np.sqrt(counts.clip(min=1) * count * freedom.clip(min=1))
+        fit = replicates.rows.get("change", np.zeros((1, *mean.shape)))
+        return cls(mean, Error(weather, freedom), Error(fit / np.sqrt(len(fit)), np.array(len(fit))))
 
 
 def find(plan: Plan, tallies: Tallies) -> xr.Dataset:
@@ -56,6 +62,9 @@ def find(plan: Plan, tallies: Tallies) -> xr.Dataset:
             np.where(at_sea, "sea", "land"),
         )
     shares = np.divide(area, area.sum(-1, keepdims=True), out=np.zeros_like(area), where=area > 0)
+    # One run has no spread, so nothing in it can be called clear or unclear.
+    has_spread = np.stack([(own.weather.freedom > 0).any(axis=-1) for own in changes])
+    shares[~(has_spread & has_spread[plan.study.reference_position])] = np.nan
 
     dims, cells = ("pathway", "field"), plan.cells
     fields = {
@@ -74,11 +83,17 @@ def find(plan: Plan, tallies: Tallies) -> xr.Dataset:
 
 
 def _p_values(own: MeanChange, reference: MeanChange, twins: bool) -> np.ndarray:
-    """Welch's test that two changes are of one size, with the replicates as further parts of the error."""
-    parts = [(side.variance, side.freedom) for side in (own, reference)]
-    for errors in [own.errors - reference.errors] if twins else [own.errors, reference.errors]:
-        if len(errors):
-            parts.append(((errors**2).mean(axis=0), np.array(len(errors))))
-    variance = sum(part for part, _ in parts)
-    freedom = variance**2 / sum(part**2 / count for part, count in parts)
-    return 2 * stats.t.sf(np.abs(np.abs(own.mean) - np.abs(reference.mean)) / np.sqrt(variance), freedom)
+    """A test that two changes are of one size, which they are if their difference or their sum is zero."""
+    return np.maximum(*(_p_value_of_zero(own, reference, sign, twins) for sign in (-1, 1)))
+
+
+def _p_value_of_zero(own: MeanChange, reference: MeanChange, sign: int, twins: bool) -> np.ndarray:
+    """Welch's test of `own + sign * reference`. Twins share their errors, part by part."""
+    errors = [own.weather, own.fit, reference.weather, reference.fit]
+    if twins:
+        pairs = zip(errors[:2], errors[2:], strict=True)
+        errors = [Error(one.parts + sign * other.parts, one.freedom) for one, other in pairs]
+    variances = [(error.parts**2).sum(axis=0) for error in errors]
+    variance = sum(variances)
+    freedom = variance**2 / sum(v**2 / error.freedom for v, error in zip(variances, errors, strict=True))
+    return 2 * stats.t.sf(np.abs(own.mean + sign * reference.mean) / np.sqrt(variance), freedom)

@@ -9,6 +9,7 @@ from climsignal.assessment.pathways.timing import draw_settings
 from climsignal.assessment.plan import Plan
 from climsignal.assessment.study.study import Study
 from climsignal.assessment.tally import Tally, judge_all
+from climsignal.assessment.thresholds import notify_if_far
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import notify
 
@@ -24,6 +25,8 @@ _ESTIMATES = {
 def find(plan: Plan, tallies: Tallies) -> xr.Dataset:
     study, reference = plan.study, plan.study.reference_position
     trials = [_trials(study, position, *pair) for position, pair in enumerate(zip(*tallies, strict=True))]
+    for target, statistics in zip(study.goal, tallies.members[reference].rows["statistic"].T, strict=True):
+        notify_if_far(target, float(np.nanmedian(statistics)))
     estimates = np.full((len(_ESTIMATES), 3, len(trials), len(study.goal)), np.nan)
     for position, goal in np.ndindex(estimates.shape[2:]):
         own, into = trials[position][goal], estimates[:, :, position, goal]

@@ -19,6 +19,8 @@ from climsignal.runtime.notices import notify
 
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 YEARS_AFTER_STOP = 10
+# Weather moves the global mean of a base period by less than this, in K.
+_SAME_BASE_K = 0.2
 
 
 def fan(values: np.ndarray) -> np.ndarray:
@@ -44,6 +46,7 @@ def find(plan: Plan, tallies: Tallies) -> xr.Dataset:
     if not plan.has_temperature:
         return results
     metrics = [_departures(tally, slice(-3, None), study.steps(study.base)) for tally in members]
+    _notify_of_other_bases(study, members)
     results["temperature"] = (
         ("pathway", "quantile", "metric", "year"),
         [fan(values) for values in metrics],
@@ -59,6 +62,17 @@ def find(plan: Plan, tallies: Tallies) -> xr.Dataset:
     return results.assign(
         _control(study, members, metrics, settings) | _termination(study, metrics, settings)
     )
+
+
+def _notify_of_other_bases(study: Study, members: list[Tally]) -> None:
+    bases = [_mean(tally.rows["base_series"][:, -3, study.steps(study.base)].mean(-1)) for tally in members]
+    for pathway, gap in zip(study.pathway, np.subtract(bases, bases[study.reference_position]), strict=True):
+        if abs(gap) > _SAME_BASE_K:
+            notify(
+                f'"{pathway.name}" is already {abs(gap):.1f} K {"warmer" if gap > 0 else "cooler"} than the '
+                f"reference in {format_span(study.base)}, and its changes leave that out. If it has "
+                "intervened by then, give its start, or choose an earlier base."
+            )
 
 
 def _mean(values: np.ndarray) -> float:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from climsignal.assessment.inputs import Inputs, at
 from climsignal.assessment.pathways.emulated import EmulatedSource
@@ -16,13 +17,15 @@ from climsignal.assessment.study.goal import Feature
 from climsignal.assessment.study.reading import suggestion
 from climsignal.assessment.study.study import Pathway, Study
 from climsignal.assessment.study.values import format_span
-from climsignal.data.forcing import read_forcing
+from climsignal.data.forcing import read_forcing, scenario_key
 from climsignal.emulator.emulator import Emulator
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import notify
 from climsignal.sphere.cells import Cells
 from climsignal.sphere.regrid import matching_cells, regrid
 from climsignal.synthetic.earth import SyntheticEarth
+
+_LEAST_INJECTION = 0.005
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +36,8 @@ class Course:
     """The emulator or synthetic Earth, if there is one."""
     baseline: Source | None = None
     """Where the members' base years come from, if their own are missing or already changed."""
+    tabled_depth: pd.Series | None = None
+    """By year, the aerosol that an emulator's forcing table holds."""
 
     @property
     def emulator(self) -> Emulator | None:
@@ -55,6 +60,7 @@ def plan_courses(study: Study, inputs: Inputs, device: str, dated: Sequence[Feat
     for position, course in enumerate(courses):
         with at(study.place(course.pathway)):
             courses[position] = _on_grid(course, cells, features)
+    _notify_of_other_models(courses, courses[study.reference_position])
     with_bases = []
     for course in courses:
         with at(study.place(course.pathway)):
@@ -80,7 +86,9 @@ def _emulated(pathway: Pathway, study: Study, inputs: Inputs, load: partial[Emul
     source = EmulatedSource(world, study.members, study.seed, study.base)
     if intervention := pathway.schedule or pathway.controller:
         source = source.under(intervention, study.years)
-    return Course(pathway, source, model)
+    rows = forcing[forcing["scenario"].map(scenario_key) == scenario_key(str(pathway.scenario))]
+    depth = rows.reindex(columns=["year", "aod"]).groupby("year")["aod"].mean().fillna(0)
+    return Course(pathway, source, model, tabled_depth=depth)
 
 
 def _check_variables(course: Course, study: Study, dated: Sequence[Feature]) -> None:
@@ -106,9 +114,29 @@ def _on_grid(course: Course, cells: Cells, features: Sequence[Feature]) -> Cours
     return replace(course, source=RunSource(regrid(source.runs, cells)).with_features(features))
 
 
+def _notify_of_other_models(courses: Sequence[Course], reference: Course) -> None:
+    usual = _model_names(reference)
+    for course in courses:
+        if usual and (own := _model_names(course)) and own != usual:
+            notify(
+                f'"{course.pathway.name}" and the reference do not come from the same climate models, so a '
+                f"risk ratio also compares models. Only one side has {', '.join(sorted(own ^ usual))}."
+            )
+
+
+def _model_names(course: Course) -> set[str]:
+    return set(course.source.runs["model"].values) - {""} if isinstance(course.source, RunSource) else set()
+
+
 def _baseline(course: Course, reference: Course, study: Study) -> Source | None:
     source, start = course.source, course.pathway.earliest_start
     overlaps = start is not None and start <= last_base_year(study)
+    if isinstance(reference.source, EmulatedSource) and _injects_from_its_table(course, reference, study):
+        notify(
+            f'The scenario of "{course.pathway.name}" has more aerosol than the reference\'s before the base '
+            "period ends, so each member is measured from the same member of the reference."
+        )
+        return replace(reference.source, intervention=None, outlook=None)
     if isinstance(source, EmulatedSource) and source.intervention:
         return replace(source, intervention=None, outlook=None) if overlaps else None
     lacking = isinstance(source, RunSource) and not _with_base(source, study).any()
@@ -125,6 +153,14 @@ def _baseline(course: Course, reference: Course, study: Study) -> Source | None:
         notify(f'"{course.pathway.name}" {cause}, so each run is measured from a run of the reference.')
         return parent.only(np.flatnonzero(usable)).parents_of(source)
     raise InputError(f"This pathway {cause}. Choose a base that it covers before any intervention.")
+
+
+def _injects_from_its_table(course: Course, reference: Course, study: Study) -> bool:
+    """Whether it does so by the end of the base years. Eruptions that both scenarios have do not count."""
+    if course.tabled_depth is None or reference.tabled_depth is None or course.model is not reference.model:
+        return False
+    added = course.tabled_depth - reference.tabled_depth
+    return bool((added.loc[: last_base_year(study)] > _LEAST_INJECTION).any())
 
 
 def _with_base(source: RunSource, study: Study) -> np.ndarray:

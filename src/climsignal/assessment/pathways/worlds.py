@@ -55,6 +55,11 @@ class EmulatorWorld:
         self.attributes: Mapping[str, Mapping[str, Any]] = emulator.layout.attributes
         self.synthetic = emulator.synthetic
         self._schedule = emulator.schedule(forcing, scenario, years[0])
+        if self._schedule.columns and self._schedule.last_year < years[1]:
+            raise InputError(
+                f"The forcing of {scenario} ends in {self._schedule.last_year}, and the study in {years[1]}. "
+                "Extend the table, or end the study's years sooner."
+            )
         emulator.check_inputs(self._schedule, years)
 
     def for_replicates(self, features: Sequence[Feature]) -> "EmulatorWorld":

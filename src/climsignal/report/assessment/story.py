@@ -3,7 +3,16 @@
 import xarray as xr
 
 from climsignal.report.assessment import figures, tables
-from climsignal.report.assessment.wording import finding, listed, others, percent, quoted, termination
+from climsignal.report.assessment.wording import (
+    detection,
+    finding,
+    listed,
+    look_alike,
+    others,
+    percent,
+    quoted,
+    termination,
+)
 from climsignal.report.maps import Atlas
 from climsignal.report.page import Report
 
@@ -49,14 +58,17 @@ def _course(report: Report, results: xr.Dataset) -> None:
         own = results.sel(pathway=name)
         if (miss := own["control_miss"].sel(metric="global_mean").dropna("year")).size:
             depth = own["aerosol"].sel(column="aod", quantile=0.5)
+            tilt = abs(own["control_miss"].isel(metric=[1, 2])).fillna(-1).max().item()
             report.paragraphs(
-                f"In {quoted(name)} the controller holds the ensemble's global mean "
+                f"In {quoted(name)} the controller keeps the ensemble's global mean "
                 f"{abs(miss.mean().item()):.2f} K {'above' if miss.mean() > 0 else 'below'} its target on "
                 f"average over {miss['year'].values[0]}–{miss['year'].values[-1]}, and within "
                 f"{abs(miss).max().item():.2f} K in every year. That takes a mean aerosol depth of up to "
                 f"{depth.max().item():.2f}, in {depth.idxmax().item():.0f}."
+                + f" Each gradient that it steers stays within {tilt:.2f} K of its target."
+                * (tilt >= 0)
             )
-            steered |= bool(own["control_miss"].isel(metric=[1, 2]).notnull().any())
+            steered |= tilt >= 0
     report.figure("course", figures.course_figure(results), _fans(results))
     if steered:
         report.figure(
@@ -106,7 +118,9 @@ def _burdens(report: Report, results: xr.Dataset) -> None:
     report.table(
         tables.burden_table(results),
         "Shares of area where the difference is clear, at a false discovery rate of "
-        f"{percent(1 - results.attrs['confidence'])}.",
+        f"{percent(1 - results.attrs['confidence'])}."
+        + " A pathway of one run has no spread to judge that by."
+        * bool(results["better_off"].isnull().any()),
         "burden-table",
     )
     atlas = Atlas(results[["change", *(n for n in ("lat_bnds", "lon_bnds") if n in results.coords)]])
@@ -146,6 +160,10 @@ def _dates(report: Report, results: xr.Dataset) -> None:
         "that year or beyond. A run is told from the reference when its dates leave the reference's range, "
         f"by a test that wrongly flags {percent(about['false_rate'])} of whole reference runs.",
     )
+    for name in results["pathway"].values:
+        own = results.sel(pathway=name)
+        if dated := look_alike(own):
+            report.paragraphs(f"{quoted(name)}: {dated} {detection(own)}".strip())
     report.figure("dates", figures.date_figure(results), f"Dates, and how soon they give a run away. {_FANS}")
     if others(results):
         report.table(
@@ -201,7 +219,8 @@ def _trust(report: Report, results: xr.Dataset) -> None:
         report.table(
             tables.skill_table(results),
             f"The emulator's skill on held-out data ({held_out}), in each variable's units. Lower is better; "
-            "“no response” ignores the forcing.",
+            "CRPS is the error of single months, and decadal RMSE that of ten-year maps. “Linear” "
+            "is the model without its network, and “no response” ignores the forcing.",
             "skill",
         )
 

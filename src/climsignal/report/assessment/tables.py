@@ -80,13 +80,17 @@ def burden_table(results: xr.Dataset) -> pd.DataFrame:
         {
             "Field": field,
             "Pathway": own["pathway"].item(),
-            "Better off": percent(own["better_off"].sel(field=field).item()),
-            "Worse off": percent(own["worse_off"].sel(field=field).item()),
+            "Better off": _share(own["better_off"].sel(field=field).item()),
+            "Worse off": _share(own["worse_off"].sel(field=field).item()),
             "Share of": own["share_of"].sel(field=field).item(),
         }
         for field in results["field"].values
         for own in others(results)
     )
+
+
+def _share(share: float) -> str | None:
+    return None if np.isnan(share) else percent(share)
 
 
 def detection_table(results: xr.Dataset) -> pd.DataFrame:

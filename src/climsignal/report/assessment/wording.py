@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
-_MOST_GOALS_NAMED = 4
+_MOST_GOALS_NAMED, _MOST_PATHWAYS_TOLD = 4, 5
+_TARGET_MISSED_K = 0.1
 
 
 def percent(share: float) -> str:
@@ -51,88 +52,134 @@ def median(values: xr.DataArray) -> float:
 
 
 def finding(results: xr.Dataset) -> str:
-    reference = results.sel(pathway=results.attrs["reference"])
-    goals, likely = results.sizes["goal"], int((reference["chance"] > 0.5).sum())
-    lines = [
-        f"Under {quoted(reference['pathway'])}, {likely} of {goals} goal{'s' * (goals > 1)} "
-        f"{'fails' if likely == 1 else 'fail'} in most members{_warming(reference, explained=True)}."
-    ]
-    for own in others(results):
-        sentences = [
-            f"{quoted(own['pathway'])}{_warming(own)} {_risks(own, reference)}.",
-            termination(own),
-            look_alike(own, reference),
-        ]
-        lines.append(" ".join(filter(None, sentences)))
-    outside = results["pathway"].values[results["goal_extrapolated"].max("goal") > 0]
-    if len(outside):
-        lines.append(
-            f"The emulator is outside what it was trained on in some judged years of "
-            f"{listed([quoted(name) for name in outside])}, and the intervals do not cover that."
+    """A short paragraph for each pathway, the reference first."""
+    reference, rest = results.sel(pathway=results.attrs["reference"]), others(results)
+    paragraphs = [[_opening(reference, with_years=True), _failures(reference)]]
+    for own in rest[:_MOST_PATHWAYS_TOLD]:
+        paragraphs.append(
+            [_opening(own), _missed_target(own), termination(own), _risks(own, reference), look_alike(own)]
         )
-    return "\n".join(lines)
+    if len(rest) > _MOST_PATHWAYS_TOLD:
+        paragraphs.append([f"The tables hold all {results.sizes['pathway']} pathways."])
+    paragraphs.append([_extrapolation(results)])
+    return "\n\n".join(filter(None, (" ".join(filter(None, sentences)) for sentences in paragraphs)))
 
 
-def _warming(own: xr.Dataset, explained: bool = False) -> str:
+def _moves(change: float) -> str:
+    size = f"{abs(change):.1f}"
+    return "neither warms nor cools" if size == "0.0" else f"{'warms' if change > 0 else 'cools'} by {size} K"
+
+
+def _opening(own: xr.Dataset, with_years: bool = False) -> str:
     if "warming" not in own or np.isnan(own["warming"]):
-        return ""
-    change = kelvin(float(own["warming"]))
-    if explained:
-        years = f"from {own.attrs['base']} to {own.attrs['compared']}"
-        return f", and global temperature changes by {change} {years}"
-    return f" ({change})"
+        return f"{quoted(own['pathway'])} has {_runs(own)}."
+    years = f" from {own.attrs['base']} to {own.attrs['compared']}" if with_years else ""
+    return f"Under {quoted(own['pathway'])}, the world {_moves(own['warming'].item())}{years}."
+
+
+def _runs(own: xr.Dataset) -> str:
+    return "one run" if own["members"] == 1 else f"{own['members'].item():,} runs"
+
+
+def _goals(own: xr.Dataset, chosen: xr.DataArray) -> str:
+    names = own["goal"].values[chosen.values]
+    if len(names) > _MOST_GOALS_NAMED:
+        return f"{len(names)} of the {own.sizes['goal']} goals"
+    return listed([quoted(name) for name in names])
+
+
+def _failures(own: xr.Dataset) -> str:
+    likely, alone = own["chance"] > 0.5, own["members"] == 1
+    if not likely.any():
+        return "Its one run meets every goal." if alone else "No goal fails in most runs."
+    named = {1: "the goal "}.get(int(likely.sum()), "the goals ") * bool(likely.sum() <= _MOST_GOALS_NAMED)
+    return f"{'Its one run fails' if alone else 'Most runs fail'} {named}{_goals(own, likely)}."
 
 
 def _risks(own: xr.Dataset, reference: xr.Dataset) -> str:
-    clauses = []
-    for verb, clear in (
-        ("lowers", own["risk_difference_high"] < 0),
-        ("raises", own["risk_difference_low"] > 0),
-    ):
-        names = own["goal"].values[clear.values]
-        changes = [
-            f"{quoted(name)} (from {_number(reference['chance'].sel(goal=name).item())} to "
-            f"{percent(own['chance'].sel(goal=name).item())})"
-            for name in names
-        ]
-        if len(changes) > _MOST_GOALS_NAMED:
-            changes = [f"{len(changes)} goals"]
-        if changes:
-            clauses.append(f"{verb} the chance of failing {listed(changes)}")
-    if clauses:
-        return ", but ".join(clauses)
-    differing = int((own["chance"] != reference["chance"]).sum())
-    if not differing:
-        return "fails each goal as often as the reference"
-    fewer = int((own["chance"] < reference["chance"]).sum())
-    counts = {"less": fewer, "more": differing - fewer}
+    lower, higher = own["risk_difference_high"] < 0, own["risk_difference_low"] > 0
+    sentences = []
+    if lower.any():
+        sentences.append(f"The risk of failure falls {_changes(own, reference, lower)}.")
+    if higher.any():
+        subject = "But it" if sentences else "The risk of failure"
+        sentences.append(f"{subject} rises {_changes(own, reference, higher)}.")
+    if not sentences:
+        return _unclear_risks(own, reference)
+    if (still := (own["chance"] > 0.5) & (reference["chance"] > 0.5) & ~lower & ~higher).any():
+        sentences.append(f"Most runs still fail {_goals(own, still)}.")
+    return " ".join(sentences)
+
+
+def _changes(own: xr.Dataset, reference: xr.Dataset, chosen: xr.DataArray) -> str:
+    """Goals whose chances read alike are told together."""
+    if chosen.sum() > _MOST_GOALS_NAMED:
+        return f"for {_goals(own, chosen)}"
+    alike: dict[str, list[str]] = {}
+    for name in own["goal"].values[chosen.values]:
+        before, after = (side["chance"].sel(goal=name).item() for side in (reference, own))
+        alike.setdefault(f"from {percent(before)} to {percent(after)}", []).append(quoted(name))
+    return ", and ".join(f"{change} for {listed(names)}" for change, names in alike.items())
+
+
+def _unclear_risks(own: xr.Dataset, reference: xr.Dataset) -> str:
+    sides = {"less": own["chance"] < reference["chance"], "more": own["chance"] > reference["chance"]}
+    clauses = [f"{_goals(own, chosen)} {side} often" for side, chosen in sides.items() if chosen.any()]
+    if not clauses:
+        return f"It fails each goal as often as {quoted(reference['pathway'])}."
     return (
-        f"fails {listed([f'{count} of the goals {side} often' for side, count in counts.items() if count])}, "
-        f"but {int(own['members'])} members against {int(reference['members'])} are too few to rule out luck "
-        "for any one goal"
+        f"It fails {', and '.join(clauses)}, but with {_runs(own)} against {reference['members'].item():,} "
+        "no single difference is clear."
     )
+
+
+def _extrapolation(results: xr.Dataset) -> str:
+    shares = results["goal_extrapolated"].max("goal")
+    if not shares.any():
+        return ""
+    names = [quoted(name) for name in results["pathway"].values[shares > 0]]
+    return (
+        f"A caution: for {listed(names) if len(names) <= _MOST_PATHWAYS_TOLD else f'{len(names)} pathways'}, "
+        f"up to {percent(shares.max().item())} of a goal's years lie beyond what the emulator was trained on."
+    )
+
+
+def _missed_target(own: xr.Dataset) -> str:
+    if "control_miss" not in own:
+        return ""
+    miss = own["control_miss"].sel(metric="global_mean").dropna("year").values
+    if not miss.size or abs(miss.mean()) <= _TARGET_MISSED_K:
+        return ""
+    side = "warm" if miss.mean() > 0 else "cool"
+    return f"The controller misses its target: the world is {abs(miss.mean()):.1f} K too {side} on average."
 
 
 def termination(own: xr.Dataset) -> str:
     if "rate_after_stop" not in own or np.isnan(rate := median(own["rate_after_stop"])):
         return ""
+    text = f"In the decade after injection is cut, the world {_moves(rate)}"
+    if np.isnan(usual := median(own["reference_rate_after_stop"])):
+        return f"{text}."
+    return f"{text}, while under {quoted(own.attrs['reference'])} it {_moves(usual)}."
+
+
+def look_alike(own: xr.Dataset) -> str:
+    if "looks_like" not in own or np.isnan(year := median(own["looks_like"])):
+        return ""
+    text = (
+        f"Its climate of {own.attrs['compared']} looks like the year {year:.0f} of the scenario "
+        f"{quoted(own.attrs['indicator_scenario'])}"
+    )
     return (
-        f"In the {own['rate_after_stop'].attrs['years']} years after it stops, global temperature changes by "
-        f"{kelvin(rate)} a decade, against {kelvin(median(own['reference_rate_after_stop']))} in the "
-        "reference."
+        text
+        + ", though most of its maps are unlike any of that scenario" * bool(own["unfamiliar"] > 0.5)
+        + "."
     )
 
 
-def look_alike(own: xr.Dataset, reference: xr.Dataset) -> str:
-    if "looks_like" not in own or np.isnan(year := median(own["looks_like"])):
-        return ""
-    text = f"Its {own.attrs['compared']} looks like {year:.0f} of {quoted(own.attrs['indicator_scenario'])}"
-    if not np.isnan(usual := median(reference["looks_like"])):
-        text += f" (the reference's like {usual:.0f})"
-    if own["unfamiliar"] > 0.5:
-        text += ", though most of its maps are unlike any that the indicator learned from"
+def detection(own: xr.Dataset) -> str:
     if np.isnan(told := median(own["detection_year"])):
-        return f"{text}."
+        return ""
     if np.isinf(told):
-        return f"{text}, and most single runs are never told from the reference."
-    return f"{text}, and half of single runs are told from the reference by {told:.0f}."
+        return "Most single runs are never told from the reference."
+    return f"Half of single runs are told from the reference by {told:.0f}."
