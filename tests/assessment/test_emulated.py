@@ -93,6 +93,13 @@ def test_the_finding_is_a_plain_story_that_owns_up_to_a_missed_target(study, giv
     assert "misses its target" in weak and "too warm" in weak and "misses" not in held
 
 
+def test_a_ceiling_that_is_not_yet_reached_is_not_missed(study, given):
+    results = assess(study({"controller": {"start": 2030, "warming": 1.1}}), given)
+    miss = results["control_miss"].sel(metric="global_mean", pathway="p0").dropna("year")
+    assert miss["year"][0] > 2042
+    assert abs(miss.mean()) < 0.1
+
+
 def test_extrapolation_is_marked_and_proposed_for_the_full_model(study, given):
     results = assess(study({}, {"schedule": {"start": 2040, "depth": {"between": [0.9, 1.2]}}}), given)
     assert not results["extrapolated"].sel(pathway="p0").any()
@@ -138,6 +145,12 @@ def test_what_an_emulator_never_learned_is_refused_before_any_work(study, earth,
     for pathway in (CONTROLLED, {"schedule": {"start": 2040, "depth": 0.1}}):
         with pytest.raises(InputError, match=r'\("p1"\): This emulator was not trained on aod'):
             Assessment(study({}, pathway), {"model": plain, "forcing": forcing})
+    level = forcing.assign(aod_north_south=0.0, aod_equator_pole=0.0)
+    runs = earth.simulate(level, "sai-steps", (2015, 2089), variables=["tas"]).runs
+    even = Emulator("cpu", model="linear", inputs=["erf_total_wm2", "aod"]).fit(runs, level)
+    either_way = {"schedule": {"start": 2040, "depth": 0.1, "north_south": {"between": [-0.05, 0.05]}}}
+    with pytest.raises(InputError, match=r'\("p0"\): This emulator was not trained on aod_north_south'):
+        Assessment(study(either_way), {"model": even, "forcing": level})
     with pytest.raises(InputError, match="ends in 2150, and the study in 2200"):
         Assessment(study({}, years=[2015, 2200]), {"model": plain, "forcing": forcing})
     with pytest.raises(InputError, match="gcnn model knows one scenario"):

@@ -122,6 +122,14 @@ def test_a_stop_in_real_runs_gives_its_warming_rate(study, planted):
     np.testing.assert_allclose(results["reference_rate_after_stop"], 0.2, atol=1e-3)
 
 
+def test_a_running_trend_is_drawn_beside_its_threshold(study, planted):
+    runs = planted(lambda member, year, *_: 280 + 0.01 * (year - 2015) ** 2)
+    goal = {"statistic": "trend", "window": 5, "threshold": "absolute", "fails_above": 3}
+    results = assess(study({"files": "a"}, goals=[goal]), {"a": runs}).squeeze()
+    assert results["series"].sel(quantile=0.5, year=2040) == pytest.approx(5, abs=1e-3)
+    assert results["series_threshold"].sel(side="above") == 3
+
+
 def notices_of(tables, given):
     with collect_notices() as notices:
         return assess(tables, given), " ".join(notices)

@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import xarray as xr
+from numpy.lib.stride_tricks import sliding_window_view
 
 from climsignal.assessment.drawing import Tallies
 from climsignal.assessment.goals import trend_per_decade
@@ -89,6 +90,10 @@ def _goal_series(study: Study, goal: Goal, tally: Tally) -> tuple[np.ndarray, li
     """(member, year) in the goal's own terms, and its typical lower and upper threshold in those terms."""
     track, base = study.goal.index(goal), study.steps(study.base_of(goal))
     limits = np.array([goal.limits.get(sign, np.nan) for sign in (-1, 1)])
+    if goal.statistic == "trend" and goal.window:
+        trends = trend_per_decade(sliding_window_view(tally.rows["series"][:, track], goal.window, axis=-1))
+        ends = (goal.window - 1) // 2, goal.window // 2
+        return np.pad(trends, [(0, 0), ends], constant_values=np.nan), list(limits)
     if goal.threshold == "absolute":
         return tally.rows["series"][:, track], list(limits * (np.nan if goal.statistic == "trend" else 1))
     series, early = _departures(tally, track, base), tally.rows["base_series"][:, track, base]
@@ -108,6 +113,8 @@ def _label(plan: Plan, goal: Goal) -> str:
     units = "%" if goal.threshold == "percent_change" else plan.units(goal.feature)
     change = "" if goal.threshold == "absolute" else " change"
     name = str(goal.feature)
+    if goal.statistic == "trend" and goal.window:
+        return f"{goal.window}-year trend of {name} ({units} a decade)"
     return f"{name[0].upper()}{name[1:]}{change}" + (f" ({units})" if units not in ("", "1") else "")
 
 
@@ -125,11 +132,12 @@ def _control(
             [(ramp(own, y) * remaining(own, y) == 1) & ~is_paused(own, y) for y in years]
         )
         errors = metrics[position] - (own["warming"][:, None] * np.array([1, 0, 0]))[..., None]
-        # A year in which most members have stopped says more about weather than about the controller.
-        counted = active.mean(axis=0) >= 0.5
+        # A year in which most members have stopped, or are still too cool to need aerosol, is no test.
+        depth = members[position].rows["aerosol"][:, 0]
+        counted = (active & (depth > 0)).mean(axis=0) >= 0.5
         means = (errors * active[:, None]).sum(axis=0)[:, counted] / active.sum(axis=0)[counted]
         misses[position][np.ix_(controller.held, counted)] = means[controller.held]
-        capped = members[position].rows["aerosol"][:, 0] >= 0.999 * controller.most_depth
+        capped = depth >= 0.999 * controller.most_depth
         if capped.any():
             notify(
                 f'The controller of "{pathway.name}" reached most_depth = {controller.most_depth:g} in '

@@ -63,10 +63,10 @@ class EmulatedSource:
         """With this intervention, tried without weather so that an emulator refuses it now if ever."""
         if isinstance(intervention, Controller):
             return replace(self, intervention=intervention, outlook=self._outlook(intervention, span))
-        source = replace(self, intervention=intervention)
-        for _ in replace(source, draw=Draw.FORCED).years([0], [], span):
-            pass
-        return source
+        for extreme in intervention.extremes:
+            for _ in replace(self, intervention=extreme, draw=Draw.FORCED).years([0], [], span):
+                pass
+        return replace(self, intervention=intervention)
 
     def years(
         self, members: Sequence[int], features: Sequence[Feature], span: tuple[int, int]

@@ -97,6 +97,17 @@ class Schedule(Intervention):
     def columns(self) -> tuple[Uncertain[float], ...]:
         return self.depth, self.north_south, self.equator_pole
 
+    @property
+    def extremes(self) -> list["Schedule"]:
+        """With all three columns at the low ends of their ranges, and at the high ends."""
+        names = ("depth", "north_south", "equator_pole")
+        return [
+            self.model_copy(
+                update={n: Uncertain[float](between=(v, v)) for n, v in zip(names, ends, strict=True)}
+            )
+            for ends in dict.fromkeys(zip(*(column.between for column in self.columns), strict=True))
+        ]
+
     def describe(self) -> str:
         tilts = (("north-south", self.north_south), ("equator-to-pole", self.equator_pole))
         shape = "".join(f", {name} term {tilt}" for name, tilt in tilts if any(tilt.between))

@@ -101,7 +101,7 @@ def _risks(report: Report, results: xr.Dataset) -> None:
         report.figure(
             f"goals-{first // _GOALS_IN_A_FIGURE + 1}",
             figures.goal_figure(results.isel(goal=slice(first, first + _GOALS_IN_A_FIGURE))),
-            "What each goal watches, year by year. The shaded years are judged, and the dashed line is the "
+            "What each goal watches, year by year. The shaded years are judged, and a dashed line is the "
             f"threshold of a typical reference member. {_fans(results)}",
         )
 
