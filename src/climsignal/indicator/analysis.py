@@ -47,6 +47,11 @@ def analyse_runs(
             f"Years outside those trained on, {trained.years[0]}–{trained.years[-1]}, are dated but not "
             "scored: a date cannot pass the ends of that span by much."
         )
+    if trained.grouping == "member" and trained.noise and None in trained.folds_of(maps):
+        notify(
+            "The intervals come from members of one model. They leave out differences between models, "
+            "and are too narrow for another model or for observations."
+        )
     seed = trained.settings.seed if seed is None else seed
     parts = [dated, score_runs(dated, trained.years), detect(trained, maps, present, control, seed)]
     return xr.merge(parts, compat="override", join="exact").assign_attrs(_description(trained))
@@ -110,7 +115,8 @@ def fit_metrics(results: xr.Dataset) -> dict[str, Any]:
 
 def run_metrics(results: xr.Dataset, prefix: str = "") -> list[dict[str, Any]]:
     """One record for each run, or with `prefix="observed_"` for each set of observations."""
-    keys = ("correlation", "slope", "mean_error", "mean_absolute_error", "detection_year", "held_out")
+    scores = ("correlation", "slope", "mean_error", "mean_absolute_error")
+    keys = (*scores, "detection_year", "held_out", "offset_assumed")
     table = results[[prefix + key for key in keys]].reset_coords(drop=True).to_pandas()
     table.columns = list(keys)
     table["maps_out_of_range"] = results[f"{prefix}out_of_range"].values.sum(1)

@@ -8,7 +8,7 @@ import xarray as xr
 from scipy.signal import detrend
 
 from climsignal.indicator.checks import detection
-from climsignal.indicator.checks.intervals import interval
+from climsignal.indicator.checks.intervals import interval, open_ends
 from climsignal.indicator.folds import NEVER_HELD_OUT
 from climsignal.indicator.inputs.alignment import listed
 from climsignal.indicator.inputs.climate import unfamiliar
@@ -36,12 +36,19 @@ def date_maps(trained: Trained, maps: Maps, present: np.ndarray) -> xr.Dataset:
         probabilities[rows], dates[:, rows] = mean.numpy(), [date, *interval(date, bands, trained.years)]
         means = None if trained.settings.remove_global_mean else trained.layout.means(values.numpy())
         strange[rows] = unfamiliar(trained.climate, values, means)
-    scenario = trained.settings.scenario or "the training scenario"
+    earlier, later = open_ends(dates[0], dates[1], dates[2], trained.years)
     variables = {
-        "predicted_year": (_EACH_MAP, dates[0], {"long_name": f"Date of the map, as a year of {scenario}"}),
+        "predicted_year": (
+            _EACH_MAP,
+            dates[0],
+            {"long_name": f"Date of the map, as a year in {trained.scenario}"},
+        ),
         "earliest_year": (_EACH_MAP, dates[1], {"long_name": "Start of the date's 90 % interval"}),
         "latest_year": (_EACH_MAP, dates[2], {"long_name": "End of the date's 90 % interval"}),
         "out_of_range": (_EACH_MAP, strange, {"long_name": "The map is unlike any in training"}),
+        "may_be_earlier": (_EACH_MAP, earlier, {"long_name": "The map may lie before the years trained on"}),
+        "may_be_later": (_EACH_MAP, later, {"long_name": "The map may lie after the years trained on"}),
+        "offset_assumed": maps.labels["offset_assumed"].variable,
         "probability": ((*_EACH_MAP, "decade"), probabilities, {"long_name": "Class probability"}),
         "held_out": (
             "simulation",
@@ -49,7 +56,8 @@ def date_maps(trained: Trained, maps: Maps, present: np.ndarray) -> xr.Dataset:
             {"long_name": "Dated by networks that never learned from this run or its group"},
         ),
     }
-    attributes = {"training_scenario": scenario, **({"synthetic": "yes"} if trained.synthetic else {})}
+    attributes = {"training_scenario": trained.settings.scenario or "", "dated_in": trained.scenario}
+    attributes |= {"synthetic": "yes"} if trained.synthetic else {}
     return xr.Dataset(variables, maps.coords | {"decade": centres.numpy()}, attributes)
 
 
@@ -59,9 +67,13 @@ def detect(trained: Trained, maps: Maps, present: np.ndarray, control: Maps | No
     found = np.full(len(present), np.nan)
     noises, source = _null(trained, control, int(present.sum(1).max()))
     known: dict[bytes, np.ndarray] = {}
-    short = []
+    short, learned = [], []
     for run, (held, fold, name) in enumerate(zip(present, trained.folds_of(maps), maps.names, strict=True)):
         years, anchored = maps.years[held], _anchored(trained, maps.years[held])
+        # Networks remember a training run's weather, so its dates advance even without forcing.
+        if fold == NEVER_HELD_OUT:
+            learned.append(name)
+            continue
         if not noises or anchored is None or anchored[-detection.WINDOW_YEARS // 2 :].any():
             short.append(name)
             continue
@@ -79,6 +91,8 @@ def detect(trained: Trained, maps: Maps, present: np.ndarray, control: Maps | No
         shift, threshold = detection.trailing_shift(dates, anchored), np.maximum(known[held.tobytes()], floor)
         shifts[run, held], thresholds[run, held] = shift, threshold
         found[run] = detection.emergence(shift, threshold, years)
+    if noises and learned:
+        notify(f"Detection is not tested for {listed(learned)}: no networks held that group of runs out.")
     if noises and short:
         notify(f"Detection is not tested for {listed(short)}: too few years follow the base period.")
     variables = {

@@ -102,6 +102,8 @@ class Indicator:
     ) -> xr.Dataset:
         """`predicted_year`, `earliest_year`, `latest_year` and `out_of_range` on (simulation, time).
 
+        Where `may_be_earlier` or `may_be_later` is true, the interval is open at that end.
+
         A run that covers the base period is measured from its own mean there. Any other is aligned
         through the training runs' forced change: from the period of its `anomaly` attribute, or else
         from its own first 20 years. With `reference`, runs are instead measured from that ensemble's

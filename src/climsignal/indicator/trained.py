@@ -63,6 +63,11 @@ class Trained:
         return np.arange(self.settings.years[0], self.settings.years[1] + 1)
 
     @property
+    def scenario(self) -> str:
+        """As part of a sentence."""
+        return f"the scenario {self.settings.scenario}" if self.settings.scenario else "the training runs"
+
+    @property
     def aligner(self) -> Aligner:
         return Aligner(self.settings, self.layout, self.climate)
 

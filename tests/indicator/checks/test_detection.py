@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
+from climsignal.indicator.indicator import Indicator
 from climsignal.runtime.notices import collect_notices
 from climsignal.synthetic.models import MODELS
 
@@ -46,3 +47,14 @@ def test_a_record_that_ends_in_its_base_period_is_not_tested(indicator, observed
     with collect_notices() as notices:
         assert indicator.detect(observed.isel(time=slice(41)))["date_shift"].isnull().all()
     assert "too few years" in notices[0]
+
+
+def test_networks_that_remember_an_unforced_run_neither_detect_nor_score_it(simulate):
+    run, control = (
+        simulate(years, scenario="unforced", cooling=None) for years in [(1951, 2030), (1850, 2049)]
+    )
+    with collect_notices() as notices:
+        results = Indicator(networks=1).fit(run).apply(run, control)
+    assert np.corrcoef(results["predicted_year"][0], results["year"])[0, 1] > 0.8
+    assert results[["detection_year", "date_shift", "slope"]].count().to_array().sum() == 0
+    assert "Detection is not tested" in notices[-1]

@@ -22,6 +22,9 @@ def test_a_late_record_is_aligned_and_says_so(indicator, observed):
     with collect_notices() as notices:
         late = dates(indicator, observed.isel(time=slice(2035 - 1951, None)))
     assert late.mean() == pytest.approx(2047.5, abs=4)
+    assert not indicator.predict(observed)["offset_assumed"].item()
+    assert indicator.predict(observed.isel(time=slice(-30, None)))["offset_assumed"].item()
+    assert indicator.predict(observed, reference=observed)["offset_assumed"].item()
     assert "2035–2054, so the offset of its dates is assumed, not found" in notices[0]
 
 

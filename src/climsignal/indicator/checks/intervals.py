@@ -11,6 +11,8 @@ from scipy.optimize import isotonic_regression
 COVERAGE = 0.9
 # A band pools the errors of at least this many years on each side, and of enough years to have this many.
 _LEAST_REACH, _LEAST_ERRORS = 7, 150
+# Without intervals, a date this near an end of the years trained on may stand for a year beyond it.
+_EDGE_YEARS = 10
 
 
 def date_bands(dates: np.ndarray, years: np.ndarray) -> np.ndarray:
@@ -32,3 +34,14 @@ def interval(dates: np.ndarray, bands: np.ndarray, years: np.ndarray) -> tuple[n
     earliest = years[np.searchsorted(upper, dates).clip(max=len(years) - 1)]
     latest = years[(np.searchsorted(lower, dates, side="right") - 1).clip(min=0)]
     return np.minimum(earliest, dates), np.maximum(latest, dates)
+
+
+def open_ends(
+    dates: np.ndarray, earliest: np.ndarray, latest: np.ndarray, years: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each map may belong before `years`, and whether after. Dates saturate, and cannot show it."""
+    unknown = np.isnan(earliest)
+    return (
+        np.where(unknown, dates - _EDGE_YEARS, earliest) <= years[0],
+        np.where(unknown, dates + _EDGE_YEARS, latest) >= years[-1],
+    )

@@ -25,9 +25,12 @@ def by_chance(years: np.ndarray, seed: int) -> np.ndarray:
 
 
 def score_runs(dated: xr.Dataset, trained_years: np.ndarray) -> xr.Dataset:
-    """Each run's `correlation`, `slope`, `mean_error` and `mean_absolute_error`, in the years trained on."""
+    """Each run's `correlation`, `slope`, `mean_error` and `mean_absolute_error`, in the years trained on.
+
+    They are NaN for a run that was not held out.
+    """
     years, scores = dated["year"].values, []
-    for dates in dated["predicted_year"].values:
+    for dates in dated["predicted_year"].where(dated["held_out"]).values:
         kept = np.isfinite(dates) & np.isin(years, trained_years)
         errors = dates[kept] - years[kept]
         scores.append([*correlation_and_slope(dates[kept], years[kept]), _mean(errors), _mean(abs(errors))])
@@ -42,6 +45,7 @@ def held_out_scores(results: xr.Dataset) -> dict[str, Any]:
     eras = zip(starts, [*(starts[1:] - 1), years[-1]], strict=True)
     return {
         **_errors(held),
+        "middle_year_mae_years": _mean(abs(years - np.median(years))),
         "test_slope": _mean(held["slope"].values),
         "held_out_runs": held.sizes["simulation"],
         "eras": [

@@ -7,6 +7,8 @@ from climsignal.indicator.inputs.layout import Layout, Maps
 from climsignal.indicator.settings import Years, span_text
 
 _PAPER_START, _PAPER_PERIODS = (1920, 1949), ((1990, 2009), (2070, 2099))
+# Two runs agree by chance in some cells, where the ratio to their range is boundless.
+_LEAST_FOR_RANGE = 3
 
 
 def signal_maps(layout: Layout, maps: Maps) -> xr.Dataset:
@@ -29,7 +31,7 @@ def signal_maps(layout: Layout, maps: Maps) -> xr.Dataset:
         "signal": layout.unstack(signal, ["period"], long_name="Mean change", since=span_text(start)),
         "signal_over_noise": layout.unstack(over_noise, ["period"], long_name="Change over yearly deviation"),
         "signal_over_range": layout.unstack(
-            _ratio(signal, np.ptp(change, axis=0)),
+            _ratio(signal, np.ptp(change, axis=0) * (len(change) >= _LEAST_FOR_RANGE)),
             ["period"],
             long_name="Change over its range",
             across=spread,

@@ -36,15 +36,18 @@ class Aligner:
         if reference is not None:
             period = period or self.anchor(reference.years[reference.present.any(0)], "The reference")
             values = maps.values - self._reference_climate(maps, reference, period) + self._during(period)
+            assumed = np.full(len(values), True)
         elif period is not None:
             self._require_anomalies(maps)
             values = maps.values + self._during(period)
+            assumed = np.full(len(values), period != self.settings.base)
         else:
-            values = self._each_by_itself(maps)
+            values, assumed = self._each_by_itself(maps)
         self._mend(values, maps.names)
         if self.settings.remove_global_mean:
             values = self.layout.without_means(values)
-        return replace(maps, values=values)
+        labels = maps.labels.assign(offset_assumed=maps.labels["offset_assumed"].copy(data=assumed))
+        return replace(maps, values=values, labels=labels)
 
     def anchor(self, years: np.ndarray, name: str) -> Years:
         """The period over which a record with these years is tied to the training runs."""
@@ -59,8 +62,8 @@ class Aligner:
             raise InputError(
                 f"{name} lacks {lacks}, and has only {len(shared)} years within the training runs' "
                 f"{span_text((first, last))}, where {_LEAST_ANCHOR_YEARS} are needed to align it. "
-                "Give a longer record, or a run to measure it from with --reference. An unforced run "
-                "belongs in --control."
+                "Give a longer record, or use `indicator apply` with a run to measure it from as "
+                "--reference. An unforced run belongs in --control."
             )
         return int(shared[0]), int(shared[-1])
 
@@ -101,7 +104,8 @@ class Aligner:
                 "Give --reference as well, or leave out --period."
             )
 
-    def _each_by_itself(self, maps: Maps) -> np.ndarray:
+    def _each_by_itself(self, maps: Maps) -> tuple[np.ndarray, np.ndarray]:
+        """The aligned values, and for each run whether the offset of its dates is assumed."""
         values, base = maps.values.copy(), self.settings.base
         assumed: dict[Years, list[str]] = {}
         for run, held, name in zip(values, maps.present, maps.names, strict=True):
@@ -121,14 +125,14 @@ class Aligner:
                     assumed[period].append(name)
         for period, names in assumed.items():
             cause = (
-                f"does not cover the base period {span_text(base)}. It is aligned through the training "
-                f"runs' forced change from then to {span_text(period)}"
+                f"without the base period {span_text(base)} is aligned through the training runs' forced "
+                f"change from then to {span_text(period)}"
                 if base
-                else "holds anomalies, and this indicator reads absolute values. It is aligned by adding "
-                f"the training runs' climate of {span_text(period)}"
+                else "of anomalies, as this indicator reads absolute values, is aligned by adding the "
+                f"training runs' climate of {span_text(period)}"
             )
-            notify(f"{listed(names)} {cause}, so the offset of its dates is assumed, not found.")
-        return values
+            notify(f"{listed(names)}: a record {cause}, so the offset of its dates is assumed, not found.")
+        return values, np.isin(maps.names, [name for names in assumed.values() for name in names])
 
     def _mend(self, values: np.ndarray, names: list[str]) -> None:
         """Fill small gaps in place, and blank the maps that have large ones."""

@@ -39,7 +39,7 @@ class Maps:
 
     values: np.ndarray  # (run, year, feature)
     years: np.ndarray
-    labels: xr.Dataset  # The coordinates along `simulation`
+    labels: xr.Dataset  # The coordinates along `simulation`, and each run's `offset_assumed`
     attributes: Sequence[dict[str, Any]]  # Of each field
 
     @property
@@ -194,4 +194,6 @@ def _labels(data: xr.Dataset) -> xr.Dataset:
         for key in _LABELS
     }
     text["simulation"] = np.array([name or f"run {n + 1}" for n, name in enumerate(text["simulation"])])
-    return xr.Dataset(coords={key: ("simulation", values) for key, values in text.items()})
+    coords = {key: ("simulation", values) for key, values in text.items()}
+    about = {"long_name": "Aligned through the training runs, so the offset of the dates is assumed"}
+    return xr.Dataset({"offset_assumed": ("simulation", np.zeros(count, bool), about)}, coords)

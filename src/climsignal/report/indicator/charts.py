@@ -27,7 +27,7 @@ def observed_part(results: xr.Dataset) -> xr.Dataset | None:
 
 def _date_axes(ax: Any, results: xr.Dataset, years: np.ndarray) -> None:
     ax.plot(years[[0, -1]], years[[0, -1]], color="black", linewidth=0.9, zorder=2.5)
-    ax.set(xlabel="True year", ylabel=f"Date (year of {results.attrs['training_scenario']})")
+    ax.set(xlabel="True year", ylabel=f"Date in {results.attrs['dated_in']} (year)")
 
 
 def _dots(ax: Any, dates: xr.DataArray, colour: str, label: str, alpha: float = 0.45) -> None:
@@ -55,7 +55,7 @@ def dating_figure(results: xr.Dataset, eras: Sequence[dict[str, Any]]) -> Figure
             style = {"mfc": "white", "mec": colour, "markersize": 4, "mew": 1.1, "zorder": 3}
             ax.plot(dates["year"], dates, marker, label=dates["simulation"].item(), **style)
     _date_axes(ax, results, results["year"].values)
-    ax.set_title("The date of each map", fontsize=11)
+    ax.set_title("The date of each map" if held.any() else "Training dates: no measure of skill", fontsize=11)
     _legend(ax, loc="upper left")
     if held.any():
         _era_errors(axes[1], eras)
@@ -71,7 +71,7 @@ def _era_errors(ax: Any, eras: Sequence[dict[str, Any]]) -> None:
         ax.bar_label(bars, fmt="%.1f", fontsize=8, padding=1)
     ax.set_xticks(places, [f"{era['first']}–{era['last']}" for era in eras], fontsize=9)
     ax.set(xlabel="True year", ylabel="Mean absolute error (years)")
-    ax.margins(y=0.25)
+    ax.margins(y=0.35)
     ax.grid(False, axis="x")
     ax.set_title("Error on held-out runs", fontsize=11)
     _legend(ax, loc="upper right")
@@ -84,18 +84,21 @@ def records_figure(runs: xr.Dataset) -> Figure:
         run, (left, right) = runs.isel(simulation=row), axes[2 * row : 2 * row + 2]
         run = run.isel(time=run["predicted_year"].notnull().values)
         years, strange = run["year"].values, run["out_of_range"].values
-        left.set_title(name, fontsize=10)
+        left.set_title(name + " (offset assumed)" * run["offset_assumed"].item(), fontsize=10)
         if not len(years):
             continue
         if run["earliest_year"].notnull().any():
             band = run["earliest_year"], run["latest_year"]
             left.fill_between(years, *band, color=COLOURS[5], alpha=0.35, linewidth=0, label="90% interval")
         left.plot(years, run["predicted_year"], ".", color=COLOURS[0], markersize=5, label="Date")
+        if (late := run["may_be_later"].values).any():
+            style = {"color": COLOURS[0], "mfc": "white", "markersize": 4, "mew": 0.9}
+            left.plot(years[late], run["predicted_year"][late], "^", label="May lie beyond training", **style)
         if strange.any():
             dates = run["predicted_year"][strange]
             left.plot(years[strange], dates, "x", color=COLOURS[1], label="Unlike any in training")
         _date_axes(left, runs, years)
-        _legend(left, loc="upper left")
+        _legend(left, loc="best")
         _detection(right, run)
     return figure
 
@@ -108,7 +111,7 @@ def _detection(ax: Any, run: xr.Dataset) -> None:
     ax.plot(run["year"], run["date_shift"], color=COLOURS[0], label="Mean of the last ten years")
     ax.plot(run["year"], run["date_shift_threshold"], "--", color=GREY, label="Unforced, 95th percentile")
     if np.isfinite(year):
-        ax.axvline(year, color=COLOURS[1], linewidth=1)
+        ax.plot(year, run["date_shift"][run["year"].values == year], "o", color=COLOURS[1])
     ax.set_title(f"Detected from {year:.0f}" if np.isfinite(year) else "Not detected", fontsize=10)
     ax.set(xlabel="True year", ylabel="Shift of the date (years)")
     _legend(ax, loc="upper left")

@@ -15,6 +15,8 @@ from climsignal.sphere.cells import Cells
 Outlines = Mapping[str, Any] | None
 
 _RECORDS_SHOWN, _CASES_SHOWN, _COMPOSITES_SHOWN, _MOST_FRAMES = 4, 6, 6, 18
+# A composite of fewer maps is not drawn at all.
+_LEAST_SAMPLE = 3
 _METHODS = {
     "lrp": "LRP α1β0, winning class",
     "lrp_all_classes": "LRP α1β0, all classes",
@@ -53,7 +55,7 @@ def fit_report(results: xr.Dataset, metrics: Mapping[str, Any], outlines: Outlin
         "Each run", "" if observed else _DETECTION.format(null=results["detection_year"].attrs["null"])
     )
     table = wording.runs_table(metrics["runs"], results["date_shift"])
-    report.table(table, "Each run is scored by networks that never saw it.", "runs")
+    report.table(table, "A run is scored only by networks that never saw it.", "runs")
     return report
 
 
@@ -121,20 +123,29 @@ def _patterns(report: Report, results: xr.Dataset, atlas: Atlas) -> None:
     report.section(
         "What the networks look at",
         "Each map averages the relevance of the N maps, within two years of the year shown, that all "
-        f"networks together date to within two years. Maps with N under {charts.THIN_SAMPLE} are mostly "
-        "weather. Relevance marks reliable indicators of the year, not the largest change.",
+        f"networks together date to within two years. An average of fewer than {charts.THIN_SAMPLE} "
+        "is mostly weather: it is marked, and gets no dots. Relevance marks reliable indicators of the year, "
+        "not the largest change.",
     )
-    years = results["composite_year"].values[results["composite_count"].values > 0]
+    counts = results["composite_count"].values
+    years, ample = (
+        results["composite_year"].values[counts >= n] for n in (_LEAST_SAMPLE, charts.THIN_SAMPLE)
+    )
     if not len(years):
-        report.paragraphs("No map was dated that accurately, so there is nothing to average.")
+        report.paragraphs("Too few maps were dated that accurately to average. Give more runs.")
         return
+    best = ample if len(ample) >= _COMPOSITES_SHOWN else years
     dots = (
         f"Dots: {panels.AGREEMENT:.0%} of the networks give more than an even share, and relevance exceeds "
         f"that of all {results.attrs['null_networks']} networks trained on shuffled years."
     )
     for name, field in _fields(results):
-        shown = panels.relevance_panels(field, _spaced(years, _COMPOSITES_SHOWN))
-        report.figure(f"relevance-{name}", atlas.figure(shown, 3), f"LRP α1β0 for {name}. {dots}")
+        shown = panels.relevance_panels(field, _spaced(best, _COMPOSITES_SHOWN))
+        report.figure(
+            f"relevance-{name}",
+            atlas.figure(shown, 3),
+            f"Where {name} tells the year, by layer-wise relevance propagation (LRP α1β0). {dots}",
+        )
         steps = _spaced(years, max(_COMPOSITES_SHOWN, _MOST_FRAMES // results.sizes["field"]))
         pairs = zip(panels.forced_panels(field, steps), panels.relevance_panels(field, steps), strict=True)
         report.slider(
@@ -143,13 +154,14 @@ def _patterns(report: Report, results: xr.Dataset, atlas: Atlas) -> None:
             f"Slide through the years: the runs' mean change in {name} since "
             f"{results.attrs['baseline_period']}, and its relevance.",
         )
-        signed = _spaced(years, 4)[-3:]
+        signed = _spaced(best, 4)[-3:]
         report.figure(
             f"signed-{name}",
             atlas.figure(panels.signed_panels(field, signed), len(signed)),
-            f"Signed attributions for {name}. Integrated gradients start from the training runs' mean map of "
-            f"{results.attrs['baseline_period']}. Dots: {panels.AGREEMENT:.0%} of the networks agree on "
-            "the sign.",
+            f"Signed attributions for {name}: red speaks for the date's decade (top) or for a later date "
+            "(bottom). They are totals for each cell, so large cells stand out. Integrated gradients "
+            f"start from the training runs' mean map of {results.attrs['baseline_period']}. Dots: "
+            f"{panels.AGREEMENT:.0%} of the networks agree on the sign.",
         )
     if results.sizes["place"]:
         report.figure(
@@ -208,9 +220,10 @@ def _simpler_views(report: Report, results: xr.Dataset, atlas: Atlas) -> None:
     for name, field in _fields(results):
         figure = atlas.figure(panels.coefficient_panels(field))
         report.figure(f"coefficients-{name}", figure, f"The regression's coefficients for {name}.")
+        signals = panels.signal_panels(field)
         report.figure(
             f"signal-{name}",
-            atlas.figure(panels.signal_panels(field), 3),
+            atlas.figure(signals, len(signals) // results.sizes["period"]),
             f"Change in {name} since {results['signal'].attrs['since']}; that over the year-to-year "
-            "deviation of those first years; and that over the range of the change.",
+            "deviation of those first years; and, given three models or members, that over their range.",
         )

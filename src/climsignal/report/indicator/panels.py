@@ -4,6 +4,7 @@ import numpy as np
 import xarray as xr
 
 from climsignal.data.variables import VARIABLES
+from climsignal.report.indicator.charts import THIN_SAMPLE
 from climsignal.report.maps import MapPanel
 
 AGREEMENT = 0.9
@@ -24,15 +25,25 @@ def _limits(values: xr.DataArray, signed: bool) -> tuple[float, float]:
     return (-reach if signed else 0.0), reach
 
 
+def _ample(results: xr.Dataset) -> xr.DataArray:
+    """Networks that agree on a few maps may agree only on their weather."""
+    return results["composite_count"] >= THIN_SAMPLE
+
+
+def _sample(results: xr.Dataset, year: int) -> str:
+    count = results["composite_count"].sel(composite_year=year).item()
+    return f"{year} (N = {count})" if count >= THIN_SAMPLE else f"{year} (only {count} maps)"
+
+
 def relevance_panels(results: xr.Dataset, years: np.ndarray) -> list[MapPanel]:
     """Figures 6 and 8, on one scale."""
     relevance = results["lrp"] / results["even_share"]
-    trusted = (results["lrp_agreement"] >= AGREEMENT) & (results["lrp_above_null"] == 1)
+    trusted = (results["lrp_agreement"] >= AGREEMENT) & (results["lrp_above_null"] == 1) & _ample(results)
     limits = _limits(relevance, signed=False)
     return [
         MapPanel(
             relevance.sel(composite_year=year),
-            f"{year} (N = {results['composite_count'].sel(composite_year=year).item()})",
+            _sample(results, year),
             _RELEVANCE,
             "amount",
             limits,
@@ -60,10 +71,10 @@ def signed_panels(results: xr.Dataset, years: np.ndarray) -> list[MapPanel]:
     return [
         MapPanel(
             results[name].sel(composite_year=year),
-            f"{title}, {year}",
+            f"{title}\n{_sample(results, year)}",
             label,
             limits=_limits(results[name].sel(composite_year=year), signed=True),
-            stipple=results[f"{name}_agreement"].sel(composite_year=year) >= AGREEMENT,
+            stipple=((results[f"{name}_agreement"] >= AGREEMENT) & _ample(results)).sel(composite_year=year),
         )
         for name, (title, label) in methods.items()
         for year in years
@@ -96,6 +107,7 @@ def signal_panels(results: xr.Dataset) -> list[MapPanel]:
                 _limits(maps[name], True),
             )
             for name, text in ratios.items()
+            if results[name].notnull().any()
         ]
     return panels
 
@@ -107,7 +119,13 @@ def case_panels(case: xr.Dataset) -> list[MapPanel]:
     change = _change(case, case["case_change"], "Change by optimisation", "Change")
     guided = "Guided change" + ("" if case["case_guided_converged"] else " (not converged)")
     return [
-        _change(case, anomaly, f"The map, {next(dates)}", "Anomaly", limits=_limits(anomaly, True)),
+        _change(
+            case,
+            anomaly,
+            f"Map of {case['case_year'].item()}, {next(dates)}",
+            "Anomaly",
+            limits=_limits(anomaly, True),
+        ),
         MapPanel(case["case_lrp"] / case["even_share"], "LRP α1β0", _RELEVANCE, "amount"),
         MapPanel(case["case_integrated_gradients"], "Integrated gradients", "Years added to the date"),
         _change(case, optimised, f"Optimised, {next(dates)}", "Anomaly", limits=_limits(anomaly, True)),
@@ -116,6 +134,6 @@ def case_panels(case: xr.Dataset) -> list[MapPanel]:
             case["case_change_in_deviations"], "The same, standardised", "Standard deviations", change.colours
         ),
         MapPanel(case["case_lrp_epsilon"], "LRP-ε", "Part of the winning class's logit"),
-        _change(case, case["case_departure"], "The map less the training runs'", "Departure"),
+        _change(case, case["case_departure"], "The map less the runs' mean", "Departure"),
         _change(case, case["case_guided_change"], guided, "Guided change"),
     ]

@@ -7,8 +7,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from climsignal.report.indicator.charts import observed_part
+
 _GROUPS = {"family": "model families", "model": "models", "member": "members"}
 _RUNS_NAMED = 3
+# Networks whose error is over this share of a constant guess's have learned next to nothing.
+_NO_SKILL = 0.9
+_ASSUMED = "The offset of {} dates rests on the training runs: it is assumed, not found."
 
 
 def task(results: xr.Dataset) -> str:
@@ -22,46 +27,49 @@ def task(results: xr.Dataset) -> str:
 def fit_finding(results: xr.Dataset, metrics: Mapping[str, Any]) -> str:
     about = results.attrs
     first, last = about["trained_years"]
-    subject = f"From one map of {task(results)}, the networks tell the year of {about['training_scenario']}"
+    skill = f"The networks read one map of {task(results)} and give its year in {about['dated_in']}. "
     if not metrics["held_out_runs"]:
-        skill = f"{subject}. There are too few runs to hold any out, so their skill is not measured."
+        skill += "There are too few runs to hold any out, so their skill is not measured."
     else:
-        skill = (
-            f"{subject} with a mean error of {metrics['test_mae_years']:.1f} years on held-out "
+        skill += (
+            f"Their mean error is {metrics['test_mae_years']:.1f} years on held-out "
             f"{_GROUPS[about['held_out_by']]}, {first}–{last}. The global mean alone errs by "
             f"{metrics['global_mean_mae_years']:.1f} years, and ridge regression by "
             f"{metrics['ridge_mae_years']:.1f}."
         )
+    if metrics["test_mae_years"] > _NO_SKILL * metrics["middle_year_mae_years"]:
+        skill += (
+            f" Always guessing the middle year errs by {metrics['middle_year_mae_years']:.1f}, so the "
+            "networks have found little or no forced change. Do not read their maps as indicators."
+        )
     if np.isfinite(metrics["interval90_coverage"]):
         skill += f" The 90% intervals hold the true year for {metrics['interval90_coverage']:.0%} of maps."
-    observed = (
-        _record(record, results["observed_date_shift"][row])
-        for row, record in enumerate(metrics["observations"])
-    )
-    return "\n".join([skill, *observed])
+    if (observed := observed_part(results)) is None:
+        return skill
+    records = enumerate(metrics["observations"])
+    return "\n".join([skill, *(_record(record, observed.isel(simulation=row)) for row, record in records)])
 
 
 def apply_finding(results: xr.Dataset, runs: Sequence[Mapping[str, Any]]) -> str:
-    lines = [f"Maps of {task(results)} are dated as years of {results.attrs['training_scenario']}."]
+    lines = [f"Maps of {task(results)} are dated as years in {results.attrs['dated_in']}."]
     if len(runs) > _RUNS_NAMED:
         table = pd.DataFrame(runs)
         slopes, found = table["slope"].dropna(), table["detection_year"].dropna()
         if len(slopes):
-            lines.append(
-                f"The dates of the {len(runs)} runs advance by {_range(slopes, '.2f')} years a year."
-            )
+            lines.append(f"The dates of {len(slopes)} runs advance by {_range(slopes, '.2f')} years a year.")
         if tested := int(results["date_shift"].notnull().any("time").sum()):
             lines.append(
                 f"{len(found)} of the {tested} runs tested leave unforced variability for good"
                 + (f", from {_range(found, '.0f')}." if len(found) else ".")
             )
+        if assumed := table["offset_assumed"].sum():
+            lines.append(_ASSUMED.format(f"{assumed} runs'"))
+        lines += _doubts(results)
     else:
         for row, run in enumerate(runs):
             dated = results.isel(simulation=row).dropna("time", subset=["predicted_year"])
             if dated.sizes["time"]:
-                lines.append(f"{_record(run, dated['date_shift'])} {_last_date(dated.isel(time=-1))}")
-    if strange := int(results["out_of_range"].sum()):
-        lines.append(f"Maps unlike any in training, whose dates should not be trusted: {strange}.")
+                lines.append(_record(run, dated, _last_date(dated.isel(time=-1))))
     return "\n".join(lines)
 
 
@@ -71,26 +79,51 @@ def _range(values: pd.Series, style: str) -> str:
 
 def _last_date(last: xr.Dataset) -> str:
     earliest, latest = last["earliest_year"].item(), last["latest_year"].item()
-    interval = f" (90%: {earliest:.0f}–{latest:.0f})" if np.isfinite(earliest) else ""
-    return f"Its {last['year'].item()} is dated {last['predicted_year'].item():.0f}{interval}."
+    before, after = " or earlier" * last["may_be_earlier"].item(), " or later" * last["may_be_later"].item()
+    remarks = (
+        [f"90% interval: {earliest:.0f}{before} to {latest:.0f}{after}"] if np.isfinite(earliest) else []
+    )
+    date = f"{last['predicted_year'].item():.0f}" + ("" if remarks else before + after)
+    remarks += ["unlike any in training"] * last["out_of_range"].item()
+    return f"Its map of {last['year'].item()} is dated {date}" + (
+        f" ({'; '.join(remarks)})." if remarks else "."
+    )
 
 
-def _record(record: Mapping[str, Any], shift: xr.DataArray) -> str:
-    text = f"{record['name']} has too few years within those trained on to be scored."
-    if np.isfinite(record["correlation"]):
-        text = (
-            f"The dates of {record['name']} follow the true year with a correlation of "
-            f"{record['correlation']:.2f} and a slope of {record['slope']:.2f}."
+def _doubts(dated: xr.Dataset) -> list[str]:
+    """Sentences on the maps whose dates cannot be taken as they stand."""
+    total, doubts = int(dated["predicted_year"].notnull().sum()), []
+    if late := int(dated["may_be_later"].sum()):
+        doubts.append(
+            f"Dates level off at {dated.attrs['trained_years'][1]}, the last year trained on, and {late} of "
+            f"the {total} maps may lie beyond it."
         )
-        if not record["held_out"]:
-            text = f"{record['name']} was trained on, so its dates are no test of skill."
+    if strange := int(dated["out_of_range"].sum()):
+        doubts.append(f"Maps unlike any in training, whose dates should not be trusted: {strange}.")
+    return doubts
+
+
+def _record(record: Mapping[str, Any], dated: xr.Dataset, *more: str) -> str:
+    years, (first, last) = dated["year"].values, dated.attrs["trained_years"]
+    scored = years[dated["predicted_year"].notnull().values & (first <= years) & (years <= last)]
+    if not record["held_out"]:
+        lines = [f"The networks learned from {record['name']} or a related run, so it is not scored."]
+    elif np.isfinite(record["correlation"]):
+        lines = [
+            f"Against the true years {scored[0]}–{scored[-1]}, the dates of {record['name']} have a "
+            f"correlation of {record['correlation']:.2f} and a slope of {record['slope']:.2f}."
+        ]
+    else:
+        lines = [f"{record['name']} has too few years within those trained on to be scored."]
     if np.isfinite(record["detection_year"]):
-        return f"{text} It stays outside unforced variability from {record['detection_year']:.0f}."
-    return f"{text} It does not end outside unforced variability." if shift.notnull().any() else text
+        lines.append(f"It stays outside unforced variability from {record['detection_year']:.0f}.")
+    elif dated["date_shift"].notnull().any():
+        lines.append("Its last dates are no later than unforced variability allows.")
+    assumed = [_ASSUMED.format("its")] * record["offset_assumed"]
+    return " ".join([*lines, *more, *assumed, *_doubts(dated)])
 
 
 def runs_table(runs: Sequence[Mapping[str, Any]], shifts: xr.DataArray) -> pd.DataFrame:
-    """Scores are left blank for a run that the networks learned from."""
     table = pd.DataFrame(runs)
     scores = {
         "mean_absolute_error": "Mean absolute error (years)",
@@ -106,7 +139,8 @@ def runs_table(runs: Sequence[Mapping[str, Any]], shifts: xr.DataArray) -> pd.Da
     return pd.DataFrame(
         {
             "Run": table["name"],
-            **{title: table[key].where(table["held_out"]) for key, title in scores.items()},
+            **{title: table[key] for key, title in scores.items()},
+            "Offset of the dates": np.where(table["offset_assumed"], "assumed", "found"),
             "Detected from": detected,
             "Maps unlike training": table["maps_out_of_range"],
         }

@@ -1,0 +1,62 @@
+"""What a report says must be what its numbers support."""
+
+import numpy as np
+import pytest
+
+from climsignal.indicator.analysis import fit_metrics, run_metrics
+from climsignal.indicator.indicator import Indicator
+from climsignal.report.indicator import panels, wording
+from climsignal.runtime.notices import collect_notices
+
+
+def finding(results):
+    return wording.apply_finding(results, run_metrics(results))
+
+
+@pytest.fixture(scope="module")
+def early(simulate):
+    """Trained on one model, to 2030."""
+    return Indicator(networks=4).fit(simulate((1940, 2030), members=4))
+
+
+def test_a_date_that_levels_off_is_said_to_be_open(early, simulate):
+    results = early.apply(simulate((1951, 2045), members=[9]))
+    years, later = results["year"].values, results["may_be_later"].values[0]
+    assert (later | results["out_of_range"].values[0])[years > 2030].all()
+    assert later[(years > 2025) & (years <= 2035)].all()
+    assert not later[years < 2005].any()
+    assert " or later" in finding(results).split("Its map of 2045 is dated")[1].split(")")[0]
+    assert "true years 1951–2030" in finding(results)
+
+
+def test_intervals_from_one_model_are_not_passed_off_as_fit_for_another(early, observed):
+    with collect_notices() as notices:
+        early.apply(observed.assign_coords(model=("simulation", ["Another"])))
+    assert any("members of one model" in notice for notice in notices)
+
+
+def test_an_assumed_offset_is_in_the_finding(indicator, observed):
+    assert "assumed" not in finding(indicator.apply(observed))
+    assert "assumed, not found" in finding(indicator.apply(observed.isel(time=slice(-40, None))))
+
+
+def test_networks_without_skill_say_so(results, simulate, monkeypatch, brief):
+    monkeypatch.setattr("climsignal.indicator.analysis.NULL_NETWORKS", 1)
+    runs = simulate((1951, 2030), members=2, scenario="unforced", cooling=None)
+    unforced = Indicator(networks=2).fit(runs).analyse()
+    assert fit_metrics(unforced)["middle_year_mae_years"] == 20
+    assert "no forced change" in wording.fit_finding(unforced, fit_metrics(unforced))
+    assert unforced["signal_over_range"].isnull().all()
+    forced = wording.fit_finding(results, fit_metrics(results))
+    assert "no forced change" not in forced
+    assert "year in the scenario high" in forced
+
+
+def test_a_thin_composite_is_marked_and_gets_no_dots(results):
+    field = results.sel(field="tas")
+    years = field["composite_year"].values[[field["composite_count"].values.argmax()]]
+    thin = field.assign(composite_count=np.minimum(field["composite_count"], 4))
+    assert panels.signed_panels(field, years)[0].stipple.any()
+    for panel in (*panels.relevance_panels(thin, years), *panels.signed_panels(thin, years)):
+        assert "only 4 maps" in panel.title
+        assert not panel.stipple.any()
