@@ -97,6 +97,15 @@ def test_bad_requests_are_refused_and_leave_nothing(run, model, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_model_reruns_its_injection_from_its_own_table_into_its_own_folder(cli, glens, model, tmp_path):
+    moved = shutil.copytree(model, tmp_path / "moved")
+    asked = ["--forcing", moved / "training-forcing.csv", "--scenario", "feedback", "--years", "2060:2069"]
+    for again in ([], ["--overwrite"]):
+        assert cli("emulator", "run", moved, *asked, "--out", moved / "run.nc", *again).code == 0
+    truth = glens.truth["feedback.001"]["tas"].isel(time=slice(-120, None))
+    assert abs(xr.load_dataset(moved / "run.nc")["tas"].mean() - truth.mean()) < 0.25
+
+
 def test_a_damaged_model_is_named(run, model, tmp_path):
     shutil.copytree(model, tmp_path / "copy")
     (tmp_path / "copy/weights.safetensors").write_bytes(b"cut short")

@@ -1,15 +1,25 @@
 """Aerosol depth from the runs' own files, as a mean and two gradients."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.ndimage import uniform_filter1d
 
+from climsignal.data.forcing import AEROSOL_COLUMNS
+from climsignal.emulator.runs import FieldReader, Run
 from climsignal.runtime.errors import InputError
+from climsignal.runtime.notices import notify
 from climsignal.sphere.cells import Cells
 
 STRATOSPHERIC, WHOLE_COLUMN = "AODVISstdn", "AODVIS"
 # Without injection or an eruption, stratospheric depth stays near 0.005.
-_CLEAN_STRATOSPHERE = 0.02
+CLEAN_STRATOSPHERE = 0.02
+# An injection run that opens deeper than this began before its files do.
+_ALREADY_INJECTING = 0.05
+_SMOOTHING_YEARS = 11
 
 
 def legendre_coefficients(depth: np.ndarray, cells: Cells) -> np.ndarray:
@@ -25,27 +35,80 @@ def legendre_coefficients(depth: np.ndarray, cells: Cells) -> np.ndarray:
     return np.where(weights.any(1, keepdims=True), coefficients, np.nan)
 
 
-def controls_and_background(
-    depths: Sequence[np.ndarray], scenarios: Sequence[str], variable: str
-) -> tuple[set[str], np.ndarray]:
-    """The scenarios without injection, and their usual (12, 3) coefficients for each calendar month.
+def read_depths(runs: Sequence[Run], ensemble: xr.Dataset, variable: str) -> dict[Run, np.ndarray]:
+    """Each run's (year, 12, 3) coefficients."""
+    reader, depths = FieldReader(ensemble, [variable]), {}
+    for run in runs:
+        spans = reader.spans(run.first_year, run.last_year)
+        blocks = [legendre_coefficients(reader.read(run.label, *span)[:, 0], reader.cells) for span in spans]
+        depths[run] = np.concatenate(blocks).reshape(-1, 12, 3)
+        if np.isnan(depths[run]).any():
+            raise InputError(
+                f"{run.label} lacks {variable} for some or all months. Add its {variable} files."
+            )
+    return depths
 
-    `depths` holds each run's (month, 3) coefficients over whole years.
-    """
-    pooled = {
-        name: np.concatenate([d for d, scenario in zip(depths, scenarios, strict=True) if scenario == name])
-        for name in set(scenarios)
+
+@dataclass(frozen=True, eq=False)
+class Background:
+    """The (year, 12, 3) coefficients without injection. Years beyond either end take the nearest."""
+
+    first_year: int
+    depth: np.ndarray
+
+    @classmethod
+    def of(cls, depths: dict[Run, np.ndarray], variable: str) -> "Background":
+        pooled = _by_scenario(depths)
+        if variable != WHOLE_COLUMN:
+            clean = [d for d in pooled.values() if np.quantile(d[..., 0], 0.8) < CLEAN_STRATOSPHERE]
+            return cls(0, np.median(np.concatenate(clean), 0)[None] if clean else np.zeros((1, 12, 3)))
+        if len(pooled) < 2:
+            raise InputError(
+                f"{WHOLE_COLUMN} includes dust and pollution, so it can be used only as feedback minus "
+                f"control. Add the control runs, or use {STRATOSPHERIC}."
+            )
+        control = min(pooled, key=lambda name: pooled[name][..., 0].mean())
+        notify(f"Injected aerosol is taken to be {WHOLE_COLUMN} minus that of the {control} runs.")
+        # Pollution changes over the decades, in the controls and the injection runs alike.
+        years = np.concatenate([run.years for run in depths if run.scenario == control])
+        by_year = pd.DataFrame(pooled[control].reshape(len(years), -1)).groupby(years).mean()
+        unbroken = by_year.reindex(range(years.min(), years.max() + 1)).interpolate().to_numpy()
+        return cls(int(years.min()), uniform_filter1d(unbroken, _SMOOTHING_YEARS, 0).reshape(-1, 12, 3))
+
+    def through(self, years: range) -> np.ndarray:
+        return self.depth.take(np.array(years) - self.first_year, axis=0, mode="clip")
+
+
+def with_own_aerosol(depths: dict[Run, np.ndarray], background: Background, variable: str) -> list[Run]:
+    """The runs, each with its depth above the background in its schedule."""
+    injected = {run: depth - background.through(run.years) for run, depth in depths.items()}
+    controls = {name for name, d in _by_scenario(injected).items() if d[..., 0].mean() < CLEAN_STRATOSPHERE}
+    inputs: dict[str, np.ndarray] = {}
+    ends: dict[str, int] = {}
+    for run, depth in injected.items():
+        schedule, opening = run.schedule, 0 if run.label in inputs else depth[0, :, 0].mean()
+        columns = [schedule.columns.index(column) for column in AEROSOL_COLUMNS]
+        series = inputs.setdefault(run.label, schedule.inputs.copy())[0]
+        months = schedule.months(run.first_year, run.last_year)
+        if opening > _ALREADY_INJECTING and not series[: months.start, columns].any():
+            notify(
+                f"{run.label} opens at an aerosol depth of {opening:.2f}, which is taken to start then. "
+                "If the injection began earlier, put those years in the table's aod column."
+            )
+        # Whole-column depth in a control is dust and pollution, which follow the weather.
+        is_dust = variable == WHOLE_COLUMN and run.scenario in controls
+        series[months, columns] = 0 if is_dust else depth.reshape(-1, 3)
+        # The injection went on through years that are left out for a missing month.
+        gap = slice(ends.get(run.label, months.start), months.start)
+        if not series[gap, columns].any():
+            edges = series[[gap.start - 1, gap.stop]][:, columns]
+            series[gap, columns] = np.linspace(edges[0], edges[1], gap.stop - gap.start)
+        ends[run.label] = months.stop
+    return [replace(run, schedule=replace(run.schedule, inputs=inputs[run.label])) for run in depths]
+
+
+def _by_scenario(depths: dict[Run, np.ndarray]) -> dict[str, np.ndarray]:
+    return {
+        name: np.concatenate([depth for run, depth in depths.items() if run.scenario == name])
+        for name in dict.fromkeys(run.scenario for run in depths)
     }
-    if variable != WHOLE_COLUMN:
-        controls = {name for name, d in pooled.items() if np.quantile(d[:, 0], 0.8) < _CLEAN_STRATOSPHERE}
-    elif len(pooled) > 1:
-        controls = {min(pooled, key=lambda name: pooled[name][:, 0].mean())}
-    else:
-        raise InputError(
-            f"{WHOLE_COLUMN} includes dust and pollution, so it can be used only as feedback minus control. "
-            f"Add the control runs, or use {STRATOSPHERIC}."
-        )
-    if not controls:
-        return controls, np.zeros((12, 3))
-    clean = np.concatenate([pooled[name] for name in sorted(controls)])
-    return controls, np.median(clean.reshape(-1, 12, 3), axis=0)

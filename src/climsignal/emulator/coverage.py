@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from climsignal.data.forcing import AEROSOL_COLUMNS
+from climsignal.emulator.aerosol import CLEAN_STRATOSPHERE
 from climsignal.emulator.runs import Run
 from climsignal.emulator.schedule import MEMORY_YEARS
 from climsignal.runtime.errors import InputError
@@ -28,7 +29,10 @@ def input_scales(memory: np.ndarray, columns: Sequence[str]) -> np.ndarray:
     aerosol = np.isin(columns, AEROSOL_COLUMNS)
     spread = values.std(0)
     spread[aerosol] = spread[aerosol].max(initial=0)
-    return np.where(np.ptp(values, axis=0) > _least_change(values, columns), spread, np.inf)
+    ranges = np.ptp(values, axis=0)
+    # The small changes in a clean stratosphere say nothing about an injection.
+    ranges[aerosol] *= ranges[aerosol].max(initial=0) > CLEAN_STRATOSPHERE
+    return np.where(ranges > _least_change(values, columns), spread, np.inf)
 
 
 def _least_change(values: np.ndarray, columns: Sequence[str]) -> np.ndarray:
@@ -52,6 +56,17 @@ class Coverage:
     def _scales(self) -> np.ndarray:
         return input_scales(self.years, self.columns)
 
+    @property
+    def constant(self) -> list[str]:
+        """The inputs that did not vary."""
+        return [column for column, scale in zip(self.columns, self._scales, strict=True) if np.isinf(scale)]
+
+    @cached_property
+    def _slack(self) -> np.ndarray:
+        """(input, timescale): how far from its mean an input that did not vary still counts as the same."""
+        least = _least_change(self.years[..., 0], self.columns)[:, None]
+        return np.maximum(2 * least, 1.5 * np.abs(self.years - self.years.mean(0)).max(0))
+
     @cached_property
     def _limits(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Directions through the scaled memory, and how far along each the training years reach."""
@@ -69,7 +84,7 @@ class Coverage:
             return
         known, asked = self.years[..., 0], memory[..., 0].reshape(-1, len(self.columns))
         scales, centre = self._scales, known.mean(0)
-        moved = np.abs(asked - centre).max(0) > 2 * _least_change(known, self.columns)
+        moved = np.abs(asked - centre).max(0) > self._slack[:, 0]
         for column in np.array(self.columns)[np.isinf(scales) & moved]:
             raise InputError(
                 f"{scenario} varies {column}, which was constant in the training runs, so nothing was "
@@ -100,7 +115,9 @@ class Coverage:
             return np.zeros(memory.shape[:-2], bool)
         directions, low, high = self._limits
         asked = (memory / self._scales[:, None]).reshape(*memory.shape[:-2], -1) @ directions
-        return ((asked < low) | (asked > high)).any(-1)
+        # An input that was constant in training may still have had another history.
+        unlearned = (np.abs(memory - self.years.mean(0)) > self._slack) & np.isinf(self._scales)[:, None]
+        return ((asked < low) | (asked > high)).any(-1) | unlearned.any((-2, -1))
 
 
 def annual_means(memory: np.ndarray) -> np.ndarray:

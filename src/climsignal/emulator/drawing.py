@@ -9,8 +9,13 @@ import pandas as pd
 import xarray as xr
 
 from climsignal.data.axes import monthly_axis, simulation_axis
+from climsignal.data.forcing import scenario_key
+from climsignal.emulator.aerosol import CLEAN_STRATOSPHERE
+from climsignal.emulator.drivers import states_aerosol, table_members
 from climsignal.emulator.runs import FieldReader
 from climsignal.emulator.schedule import Schedule
+from climsignal.emulator.screening import check_prepared_alike
+from climsignal.emulator.years import year_spans
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.limits import require_memory
 from climsignal.runtime.notices import notify
@@ -23,6 +28,7 @@ if TYPE_CHECKING:
 MOST_MEMBERS, LAST_YEAR = 100_000, 20_000
 _PIECE_BYTES, _MOST_IN_A_BATCH, _MOST_YEARS_A_PIECE = 2**26, 128, 20
 _INITIAL_YEARS = 3
+TRAINING_FORCING = "training-forcing.csv"
 
 
 @dataclass(frozen=True)
@@ -75,11 +81,20 @@ class Drawing:
             schedule = schedule.held(hold_forcing, last)
         else:
             raise InputError(f"The {emulator.settings.model} model has no forcing to hold. Use default.")
+        _check_aerosol_given(emulator, forcing, scenario)
         outside = emulator.check_inputs(schedule, years)
         if outside.any():
+            cause = "the forcing, its rate of change or its history"
+            cause = cause if emulator.settings.responds_to_forcing else "the date or the forcing"
             notify(
-                f"In {year_spans(first + np.flatnonzero(outside.any(0)))} the forcing, its rate of change or "
-                "its history lies outside the training runs. These years are marked as `extrapolated`."
+                f"In {year_spans(first + np.flatnonzero(outside.any(0)))} {cause} lies outside the training "
+                "runs. These years are marked as `extrapolated`."
+            )
+        if forcing is not None and len(schedule.inputs) > 1:
+            names = table_members(forcing, scenario)
+            notify(
+                f"The table gives each member of {scenario} its own forcing. The emulated ones take that of "
+                f"{', '.join(map(str, names[:members]))}{' in turn' * (members > 1)}."
             )
         return cls(emulator, schedule, range(first, last + 1), members, seed, start, outside)
 
@@ -149,7 +164,7 @@ class Drawing:
             "extrapolated": (
                 ("simulation", "time"),
                 outside,
-                {"long_name": "Forcing unlike any in training"},
+                {"long_name": "Outside what training covered"},
             ),
         }
         dims = ("simulation", "time", *layout.cells.dims)
@@ -160,10 +175,22 @@ class Drawing:
         )
 
 
-def year_spans(years: np.ndarray) -> str:
-    """Rising years as `2030–2035, 2070`."""
-    runs = np.split(years, np.flatnonzero(np.diff(years) > 1) + 1)
-    return ", ".join(f"{run[0]}–{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+def _check_aerosol_given(emulator: "Emulator", forcing: pd.DataFrame | None, scenario: str) -> None:
+    """An injection that was read from the runs' files must not come back as its control."""
+    settings, record = emulator.settings, emulator.fitted.record
+    if not settings.aerosol or settings.model == "gcnn" or states_aerosol(forcing, scenario):
+        return
+    depths = pd.Series(emulator.fitted.coverage.years[:, settings.inputs.index("aod"), 0], record.labels)
+    own = np.array([scenario_key(name) == scenario_key(scenario) for name in record.scenarios])
+    injected = depths.groupby(level=0).mean() > CLEAN_STRATOSPHERE
+    if own.any() and injected[record.labels[own]].all():
+        raise InputError(
+            f"The training runs of {scenario} had aerosol in {settings.aerosol}, but the table gives it "
+            f"none. Put the depth in its aod columns, as zeros if you mean none. {TRAINING_FORCING} in the "
+            "model's folder has the runs' own."
+        )
+    if injected.any():
+        notify(f"The table gives {scenario} no aod column, so it is run without injection.")
 
 
 def _initial_fields(emulator: "Emulator", run: xr.Dataset, first_year: int) -> np.ndarray:
@@ -173,6 +200,7 @@ def _initial_fields(emulator: "Emulator", run: xr.Dataset, first_year: int) -> n
         raise InputError(f"The initial state lacks {', '.join(absent)}. Give a run with every variable.")
     if "month" not in run.coords:
         raise InputError("The initial state is not monthly. Give monthly fields.")
+    check_prepared_alike(run, layout, emulator.settings)
     labels = run["simulation"].values
     if len(labels) > 1:
         notify(

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from climsignal.data.forcing import AEROSOL_COLUMNS, monthly_forcing, scenario_key
+from climsignal.emulator.aerosol import Background
 from climsignal.emulator.schedule import Schedule
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import notify
@@ -23,6 +24,8 @@ class Drivers:
     columns: tuple[str, ...]
     first_year: int
     history: np.ndarray
+    background: Background | None = None
+    """What aerosol depth in the runs' own files is measured from."""
 
     @classmethod
     def learn(
@@ -45,7 +48,7 @@ class Drivers:
             return Schedule(scenario, (), first_year, np.zeros((1, 0, 0)))
         if table is None:
             raise InputError(f"This emulator needs a forcing table with {', '.join(self.columns)}.")
-        members = [member] if member is not None else _members(table, scenario)
+        members = [member] if member is not None else table_members(table, scenario)
         variants = [self._with_history(_read(table, scenario, self.columns, m), first_year) for m in members]
         months = min(variant.inputs.shape[1] for variant in variants)
         inputs = np.concatenate([variant.inputs[:, :months] for variant in variants])
@@ -74,14 +77,23 @@ def aerosol_columns_in_use(table: pd.DataFrame | None, scenarios: Sequence[str])
     """The aerosol columns that are not all zero or empty in these scenarios."""
     if table is None:
         return []
-    rows = table[table["scenario"].map(scenario_key).isin([scenario_key(name) for name in scenarios])]
+    rows = _rows(table, scenarios)
     return [column for column in AEROSOL_COLUMNS if column in rows and rows[column].fillna(0).any()]
 
 
-def _members(table: pd.DataFrame, scenario: str) -> list[str | None]:
+def states_aerosol(table: pd.DataFrame | None, scenario: str) -> bool:
+    """Whether the table gives this scenario any aerosol depth, be it zero."""
+    return table is not None and bool(_rows(table, [scenario]).filter(AEROSOL_COLUMNS).notna().any(axis=None))
+
+
+def _rows(table: pd.DataFrame, scenarios: Sequence[str]) -> pd.DataFrame:
+    return table[table["scenario"].map(scenario_key).isin([scenario_key(name) for name in scenarios])]
+
+
+def table_members(table: pd.DataFrame, scenario: str) -> list[str | None]:
     if "member" not in table:
         return [None]
-    named = table.loc[table["scenario"].map(scenario_key) == scenario_key(scenario), "member"].dropna()
+    named = _rows(table, [scenario])["member"].dropna()
     return [member for member in named.unique() if member] or [None]
 
 

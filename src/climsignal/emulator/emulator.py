@@ -13,6 +13,8 @@ import xarray as xr
 from numpy.typing import ArrayLike
 from pydantic import ValidationError
 
+from climsignal.data.forcing import AEROSOL_COLUMNS
+from climsignal.emulator.aerosol import Background
 from climsignal.emulator.coverage import Coverage, annual_means
 from climsignal.emulator.default.engine import DefaultEngine
 from climsignal.emulator.drawing import Drawing
@@ -28,6 +30,7 @@ from climsignal.emulator.settings import EmulatorSettings
 from climsignal.learning.device import choose_device
 from climsignal.learning.saved import SavedModel, read_model, write_model
 from climsignal.runtime.errors import InputError
+from climsignal.runtime.notices import notify
 from climsignal.runtime.writing import staged
 
 _ENGINES = {
@@ -86,9 +89,14 @@ class Emulator:
         self.settings = complete_settings(self.settings, runs, forcing)
         data, drivers = gather_training(runs, forcing, self.settings, static)
         data = feedback_minus_control(data) if self.settings.difference else data
+        coverage = Coverage.of(data.runs)
+        # A run with aerosol that was never learned is refused, and most runs have none.
+        constant = [column for column in coverage.constant if column not in AEROSOL_COLUMNS]
+        if constant and self.settings.responds_to_forcing:
+            notify(f"Nothing is learned about {', '.join(constant)}, which these runs hold constant.")
         engine = _engine_class(self.settings.model).fit(data, self.settings, self.device, work)
         record = TrainingRecord.of(data.runs, runs)
-        self._fitted = Fitted(data.layout, drivers, Coverage.of(data.runs), record, engine)
+        self._fitted = Fitted(data.layout, drivers, coverage, record, engine)
         self.training_runs = data.runs
         return self
 
@@ -142,7 +150,7 @@ class Emulator:
         """Refuse what was not learned about; else mark the (variant, year) pairs that extrapolate."""
         memory = annual_means(schedule.memory(*years))
         self.fitted.coverage.check(memory, schedule.scenario)
-        return self.fitted.coverage.outside(memory)
+        return self.fitted.coverage.outside(memory) | self._unknown_dates(np.arange(years[0], years[1] + 1))
 
     def start(
         self,
@@ -235,19 +243,30 @@ class Emulator:
             training_memory=(("training_year", "input", "timescale"), fitted.coverage.years),
         )
         fields = fields.merge(fitted.record.to_dataset(), combine_attrs="no_conflicts")
-        write_model(folder, "emulator", SavedModel(settings, fitted.engine.weights(), fields))
+        if background := fitted.drivers.background:
+            dims = ("background_year", "calendar_month", "aerosol_shape")
+            fields["clean_aerosol"] = (dims, background.depth, {"first_year": background.first_year})
+        weights = fitted.engine.weights()
+        settings["shapes"] = _shapes(weights, fields)
+        write_model(folder, "emulator", SavedModel(settings, weights, fields))
 
     @classmethod
     def load(cls, folder: str | Path, device: str = "auto") -> Self:
         saved = read_model(folder, "emulator")
         try:
+            listed, found = saved.settings["shapes"], _shapes(saved.weights, saved.fields)
+            for name in sorted(name for name in listed if found.get(name) != listed[name]):
+                raise InputError(
+                    f"The model in {folder} is damaged: {name} is missing or of the wrong shape. "
+                    "Restore it or fit it again."
+                )
             emulator = cls(device, **saved.settings["emulator"])
             settings, layout = emulator.settings, Layout.from_dataset(saved.fields)
+            clean, history = saved.fields.get("clean_aerosol"), saved.fields["forcing_history"].values
+            background = None if clean is None else Background(int(clean.attrs["first_year"]), clean.values)
             emulator._fitted = Fitted(
                 layout,
-                Drivers(
-                    settings.inputs, saved.settings["spin_up_year"], saved.fields["forcing_history"].values
-                ),
+                Drivers(settings.inputs, saved.settings["spin_up_year"], history, background),
                 Coverage(settings.inputs, saved.fields["training_memory"].values),
                 TrainingRecord.from_dataset(saved.fields),
                 _engine_class(settings.model).restore(
@@ -267,6 +286,11 @@ class Emulator:
             )
         return engine
 
+    def _unknown_dates(self, years: ArrayLike) -> np.ndarray:
+        """The paper's models take the date as an input, and know their training period alone."""
+        known = self.fitted.record.years
+        return (np.clip(years, known.min(), known.max()) != years) & (not self.settings.responds_to_forcing)
+
     def _advance(self, state: State, replaced: Mapping[str, ArrayLike]) -> ForcingYear:
         columns, members = state.schedule.columns, len(state.members)
         inputs = state.schedule.between(state.year, state.year)
@@ -283,7 +307,8 @@ class Emulator:
                 raise InputError(f"This emulator was not trained on {column}. It takes {', '.join(columns)}.")
         memory = remember(inputs, columns, state.memory)
         self.fitted.coverage.check(memory.mean(1), state.schedule.scenario)
-        state.extrapolated.append(np.broadcast_to(self.fitted.coverage.outside(memory.mean(1)), members))
+        outside = self.fitted.coverage.outside(memory.mean(1)) | self._unknown_dates(state.year)
+        state.extrapolated.append(np.broadcast_to(outside, members))
         state.year, state.memory = state.year + 1, memory[:, -1]
         return ForcingYear(state.year - 1, np.broadcast_to(inputs, memory.shape[:-1]), memory)
 
@@ -299,6 +324,10 @@ class Emulator:
             fields = torch.empty(fields.shape, pin_memory=True).copy_(fields)
         values = fields.numpy()
         return {name: values[..., index, :] for index, name in enumerate(self.layout.variables)}
+
+
+def _shapes(weights: Mapping[str, torch.Tensor], fields: xr.Dataset) -> dict[str, list[int]]:
+    return {str(name): list(array.shape) for name, array in [*weights.items(), *fields.data_vars.items()]}
 
 
 def _engine_class(model: str) -> type[Engine]:

@@ -8,26 +8,27 @@ import pandas as pd
 import xarray as xr
 
 from climsignal.data.forcing import AEROSOL_COLUMNS, scenario_key
+from climsignal.data.tables import column_key
 from climsignal.data.variables import canonical_name
 from climsignal.emulator.aerosol import (
     STRATOSPHERIC,
     WHOLE_COLUMN,
-    controls_and_background,
-    legendre_coefficients,
+    Background,
+    read_depths,
+    with_own_aerosol,
 )
-from climsignal.emulator.drivers import Drivers, aerosol_columns_in_use
-from climsignal.emulator.layout import Layout
+from climsignal.emulator.drivers import Drivers, aerosol_columns_in_use, states_aerosol
+from climsignal.emulator.layout import Layout, describe
 from climsignal.emulator.runs import FieldReader, Run, RunSet
+from climsignal.emulator.screening import check_learnable, without_copies
 from climsignal.emulator.settings import EmulatorSettings
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import notify
 from climsignal.runtime.progress import track
 from climsignal.sphere.cells import Cells
+from climsignal.sphere.mesh import nearest_node
+from climsignal.sphere.overlap import has_named_regions, is_rectilinear
 from climsignal.sphere.regrid import regrid
-
-_KEPT_ATTRIBUTES = ("units", "long_name", "standard_name", "anomaly")
-# An injection run that opens deeper than this began before its files do.
-_ALREADY_INJECTING = 0.05
 
 
 def complete_settings(
@@ -39,7 +40,7 @@ def complete_settings(
     if aerosol is None and STRATOSPHERIC in present and settings.model != "gcnn":
         aerosol = STRATOSPHERIC
         notify(f"Aerosol depth is read from {STRATOSPHERIC} in the runs.")
-    inputs = list(dict.fromkeys(settings.inputs))
+    inputs = list(dict.fromkeys(map(column_key, settings.inputs)))
     scenarios = [_table_name(settings, name) for name in ensemble["scenario"].values]
     added = [c for c in aerosol_columns_in_use(table, scenarios) if c not in inputs]
     if added and not aerosol:
@@ -64,17 +65,26 @@ def gather_training(
         raise InputError(f"An emulator learns one climate model, but the runs come from {', '.join(models)}.")
     _check_ensemble(ensemble, settings)
     reader = FieldReader(ensemble, settings.variables or ())
-    stretches, valid = _scan(reader)
+    stretches, valid, ranges = _scan(reader)
     attributes = {
-        name: {key: value for key, value in ensemble[name].attrs.items() if key in _KEPT_ATTRIBUTES}
-        for name in reader.variables
+        name: describe(ensemble[name], *extremes)
+        for name, extremes in zip(reader.variables, ranges.T, strict=True)
     }
     layout = Layout(
         reader.cells, attributes, valid, *_static_fields(ensemble if static is None else static, reader.cells)
     )
     starts = [(_table_name(settings, s.scenario), s.member, s.first_year) for s in stretches]
     drivers = Drivers.learn(table, settings.inputs, starts)
-    return RunSet(layout, _runs(stretches, ensemble, table, settings, drivers), reader), drivers
+    runs = _runs(stretches, table, settings, drivers)
+    if settings.aerosol:
+        depths = read_depths(runs, ensemble, settings.aerosol)
+        background = Background.of(depths, settings.aerosol)
+        runs = with_own_aerosol(depths, background, settings.aerosol)
+        drivers = replace(drivers, background=background)
+    data = RunSet(layout, runs, reader)
+    if settings.responds_to_forcing:
+        check_learnable(data)
+    return data, drivers
 
 
 def gather_like(
@@ -85,11 +95,23 @@ def gather_like(
     drivers: Drivers,
 ) -> RunSet:
     """Other runs on a fitted emulator's cells. Their layout is valid only where both are."""
+    scenarios = [_table_name(settings, name) for name in set(ensemble["scenario"].values)]
+    if settings.aerosol and settings.aerosol not in ensemble:
+        if not all(states_aerosol(table, name) for name in scenarios):
+            raise InputError(
+                f"This emulator reads aerosol depth from {settings.aerosol}, which the runs lack. Add those "
+                "files, or put the depth in the table's aod column, as zeros if there is none."
+            )
+        notify(f"The runs have no {settings.aerosol}, so their aerosol depth is read from the table.")
+        settings = settings.model_copy(update={"aerosol": None})
     _check_ensemble(ensemble, settings)
     ensemble = regrid(ensemble, layout.cells)
     reader = FieldReader(ensemble, layout.variables)
-    stretches, valid = _scan(reader)
-    runs = _runs(stretches, ensemble, table, settings, drivers)
+    stretches, valid, _ = _scan(reader)
+    runs = _runs(stretches, table, settings, drivers)
+    if settings.aerosol and drivers.background:
+        depths = read_depths(runs, ensemble, settings.aerosol)
+        runs = with_own_aerosol(depths, drivers.background, settings.aerosol)
     return RunSet(replace(layout, valid=layout.valid & valid), runs, reader)
 
 
@@ -116,17 +138,19 @@ def _check_ensemble(ensemble: xr.Dataset, settings: EmulatorSettings) -> None:
             raise InputError(f"The runs have no monthly {name}. They hold {', '.join(map(str, ensemble))}.")
 
 
-def _scan(reader: FieldReader) -> tuple[list[_Stretch], np.ndarray]:
-    """Each run's stretches of whole years, and the (variable, cell) mask of what is never missing in them."""
+def _scan(reader: FieldReader) -> tuple[list[_Stretch], np.ndarray, np.ndarray]:
+    """Stretches of whole years, the (variable, cell) mask of what they never lack, and the extremes."""
     ensemble, area = reader.ensemble, reader.cells.area.astype(np.float32)
     first_year, last_year = (int(year) for year in ensemble["year"].values[[0, -1]])
     always = np.ones((len(reader.variables), len(area)), bool)
-    ever, stretches = ~always, []
+    ever, stretches, ranges = ~always, [], np.full((2, len(always)), np.nan)
     names = zip(*(ensemble[key].values.tolist() for key in ("simulation", "scenario", "member")), strict=True)
     for label, scenario, member in track(names, "Reading runs", ensemble.sizes["simulation"]):
         means = []
         for first, last in reader.spans(first_year, last_year):
             fields = reader.read(label, first, last)
+            for extreme, so_far in zip((np.fmin, np.fmax), ranges, strict=True):
+                extreme(so_far, extreme.reduce(fields, axis=(0, 2)), out=so_far)
             finite = np.isfinite(fields)
             covered = finite @ area
             with np.errstate(invalid="ignore"):
@@ -144,7 +168,7 @@ def _scan(reader: FieldReader) -> tuple[list[_Stretch], np.ndarray]:
             raise InputError(f"Every cell of {name} is missing in some month. Leave it out with --var.")
         if lost := int((seen & ~kept).sum()):
             notify(f"{lost} cells of {name} are missing in some months, so they are masked throughout.")
-    return stretches, always
+    return stretches, always, ranges
 
 
 def _whole_years(
@@ -169,19 +193,22 @@ def _whole_years(
 
 
 def _static_fields(source: xr.Dataset, cells: Cells) -> list[np.ndarray]:
-    names = [name for name in ("orog", "sftlf") if name in source.data_vars]
-    fields = regrid(source[names].assign_coords(Cells.of(source).grid.coords), cells) if names else {}
-    return [
-        np.nan_to_num(cells.stack(fields[name]).reshape(-1, len(cells))[0])
-        if name in names
-        else np.zeros(len(cells))
-        for name in ("orog", "sftlf")
-    ]
+    """Altitude and land fraction, or zeros. Cells that cannot be averaged onto take the nearest value."""
+    own, fields = Cells.of(source), []
+    for name in ("orog", "sftlf"):
+        if name not in source.data_vars:
+            values = np.zeros(len(cells))
+        elif is_rectilinear(cells) or has_named_regions(own):
+            values = cells.stack(regrid(source[[name]].assign_coords(own.grid.coords), cells)[name])
+        else:
+            places = (np.nan_to_num(one.positions) for one in (own, cells))
+            values = own.stack(source[name])[..., nearest_node(*places)]
+        fields.append(np.nan_to_num(values.reshape(-1, len(cells))[0]))
+    return fields
 
 
 def _runs(
     stretches: Sequence[_Stretch],
-    ensemble: xr.Dataset,
     table: pd.DataFrame | None,
     settings: EmulatorSettings,
     drivers: Drivers,
@@ -191,38 +218,4 @@ def _runs(
         schedule = drivers.schedule(table, _table_name(settings, s.scenario), s.first_year, s.member)
         schedule.months(s.first_year, s.last_year)
         runs.append(Run(s.label, s.scenario, s.member, s.first_year, s.last_year, schedule, s.area_means))
-    return _with_own_aerosol(runs, ensemble, settings.aerosol) if settings.aerosol else runs
-
-
-def _with_own_aerosol(runs: Sequence[Run], ensemble: xr.Dataset, variable: str) -> list[Run]:
-    """Put each run's depth above the clean background into its schedule."""
-    reader = FieldReader(ensemble, [variable])
-    depths = []
-    for run in runs:
-        spans = reader.spans(run.first_year, run.last_year)
-        blocks = (legendre_coefficients(reader.read(run.label, *span)[:, 0], reader.cells) for span in spans)
-        depths.append(np.concatenate(list(blocks)))
-        if np.isnan(depths[-1]).any():
-            raise InputError(
-                f"{run.label} lacks {variable} for some or all months. Add its {variable} files."
-            )
-    controls, background = controls_and_background(depths, [run.scenario for run in runs], variable)
-    inputs: dict[str, np.ndarray] = {}
-    for run, depth in zip(runs, depths, strict=True):
-        schedule, opening = run.schedule, run.label not in inputs
-        injected = depth - np.tile(background, (len(run.years), 1))
-        columns = [schedule.columns.index(column) for column in AEROSOL_COLUMNS]
-        series = inputs.setdefault(run.label, schedule.inputs.copy())[0]
-        months = schedule.months(run.first_year, run.last_year)
-        if (
-            opening
-            and injected[:12, 0].mean() > _ALREADY_INJECTING
-            and not series[: months.start, columns].any()
-        ):
-            notify(
-                f"{run.label} opens at an aerosol depth of {injected[:12, 0].mean():.2f}, which is taken to "
-                "start then. If the injection began earlier, put those years in the table's aod column."
-            )
-        # Whole-column depth in a control is dust and pollution, which follow the weather.
-        series[months, columns] = 0 if variable == WHOLE_COLUMN and run.scenario in controls else injected
-    return [replace(run, schedule=replace(run.schedule, inputs=inputs[run.label])) for run in runs]
+    return without_copies(runs)

@@ -9,6 +9,21 @@ import xarray as xr
 from climsignal.data.variables import VARIABLES
 from climsignal.sphere.cells import Cells
 
+_KEPT_ATTRIBUTES = ("units", "long_name", "standard_name", "anomaly")
+_WHOLES = {"1": 1.0, "fraction": 1.0, "%": 100.0, "percent": 100.0}
+_ROUNDING = 1e-5
+
+
+def describe(field: xr.DataArray, least: float, most: float) -> dict[str, Any]:
+    """A variable's attributes. One that is not in `VARIABLES` gains the bounds that its values kept to."""
+    attributes = {key: value for key, value in field.attrs.items() if key in _KEPT_ATTRIBUTES}
+    if field.name not in VARIABLES and least >= -_ROUNDING * most:
+        attributes["lower_bound"] = 0.0
+        whole = _WHOLES.get(attributes.get("units", ""), np.inf)
+        if whole / 2 < most <= whole * (1 + _ROUNDING):
+            attributes["upper_bound"] = whole
+    return attributes
+
 
 @dataclass(frozen=True, eq=False)
 class Layout:
@@ -38,9 +53,11 @@ class Layout:
         """(2, variable) least and greatest possible values; infinite where there is no bound."""
         bounds = np.tile(np.array([[-np.inf], [np.inf]], np.float32), len(self.variables))
         for index, (name, attributes) in enumerate(self.attributes.items()):
-            if name in VARIABLES and "anomaly" not in attributes:
-                for side, bound in enumerate((VARIABLES[name].lower, VARIABLES[name].upper)):
-                    bounds[side, index] = bounds[side, index] if bound is None else bound
+            known = VARIABLES.get(name)
+            seen = attributes.get("lower_bound"), attributes.get("upper_bound")
+            for side, bound in enumerate((known.lower, known.upper) if known else seen):
+                if bound is not None and "anomaly" not in attributes:
+                    bounds[side, index] = bound
         return bounds
 
     @property

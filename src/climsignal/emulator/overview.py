@@ -15,7 +15,8 @@ def overview(emulator: Emulator) -> xr.Dataset:
     """Held-out `skill`, the training curves, and the forced response beside the runs that taught it."""
     layout, runs, summary = emulator.layout, emulator.training_runs, emulator.fitted.engine.summary
     skill = pd.DataFrame(emulator.skill)[list(layout.variables)]
-    means = [_annual(run, _MONTH_SHARES @ run.area_means.reshape(len(run.years), 12, -1)) for run in runs]
+    means = [_annual(run, _MONTH_SHARES @ run.yearly_means) for run in runs]
+    constant = emulator.fitted.coverage.constant
     results = xr.Dataset(
         {
             "skill": (("score", "variable"), skill.to_numpy(float)),
@@ -31,7 +32,8 @@ def overview(emulator: Emulator) -> xr.Dataset:
         {
             "model": emulator.settings.model,
             "held_out": emulator.held_out,
-            "driven_by": ", ".join(emulator.settings.inputs),
+            "driven_by": ", ".join(name for name in emulator.settings.inputs if name not in constant),
+            "main_variable": layout.variables[layout.thermometer],
         },
     )
     if emulator.synthetic:
@@ -45,6 +47,18 @@ def overview(emulator: Emulator) -> xr.Dataset:
     )
 
 
+def training_forcing(emulator: Emulator) -> pd.DataFrame:
+    """A monthly forcing table of the training scenarios, with the mean of their members' own aerosol."""
+    frames = []
+    for run in emulator.training_runs:
+        first = run.schedule.first_year
+        inputs = pd.DataFrame(run.schedule.between(first, run.last_year)[0], columns=run.schedule.columns)
+        years, months = np.divmod(inputs.index, 12)
+        scenario = run.scenario or run.schedule.scenario
+        frames.append(inputs.assign(scenario=scenario, year=first + years, month=months + 1))
+    return pd.concat(frames).groupby(["scenario", "year", "month"], as_index=False).mean()
+
+
 def _annual(run: Run, values: np.ndarray) -> xr.DataArray:
     return xr.DataArray(values, {"year": list(run.years)}, ("year", "variable"))
 
@@ -52,7 +66,9 @@ def _annual(run: Run, values: np.ndarray) -> xr.DataArray:
 def _forced(emulator: Emulator) -> xr.Dataset:
     longest = {run.scenario: run for run in sorted(emulator.training_runs, key=lambda run: len(run.years))}
     means, changes = zip(*(_follow(emulator, run) for run in longest.values()), strict=True)
-    strongest = int(np.argmax([np.nanmean(np.abs(change[0])) for change in changes]))
+    strongest = int(
+        np.argmax([np.nanmean(np.abs(change[emulator.layout.thermometer])) for change in changes])
+    )
     run, cells = list(longest.values())[strongest], emulator.layout.cells
     span = min(_COMPARED_YEARS, len(run.years) // 2)
     period = (

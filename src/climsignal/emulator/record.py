@@ -32,7 +32,7 @@ class TrainingRecord:
             np.repeat([run.label for run in runs], lengths),
             np.repeat([run.schedule.scenario for run in runs], lengths),
             np.concatenate([run.years for run in runs]),
-            np.concatenate([_by_year(run) for run in runs]),
+            np.concatenate([run.yearly_means for run in runs]),
         )
 
     def seen_years(self, run: Run) -> list[int]:
@@ -40,7 +40,7 @@ class TrainingRecord:
         # An offset is ignored, so that a regridded or repacked copy is known too.
         return [
             year
-            for year, means in zip(run.years, _by_year(run), strict=True)
+            for year, means in zip(run.years, run.yearly_means, strict=True)
             if ((self.area_means[self.years == year] - means).std(1) <= _SAME * weather).all(1).any()
         ]
 
@@ -64,7 +64,3 @@ class TrainingRecord:
             fields["training_calendar_year"].values,
             fields["training_area_mean"].values,
         )
-
-
-def _by_year(run: Run) -> np.ndarray:
-    return run.area_means.reshape(len(run.years), 12, -1)

@@ -32,6 +32,11 @@ class Run:
     def years(self) -> range:
         return range(self.first_year, self.last_year + 1)
 
+    @property
+    def yearly_means(self) -> np.ndarray:
+        """`area_means` as (year, 12, variable)."""
+        return self.area_means.reshape(len(self.years), 12, -1)
+
     def part(self, first_year: int, last_year: int) -> "Run":
         months = slice(12 * (first_year - self.first_year), 12 * (last_year + 1 - self.first_year))
         return replace(self, first_year=first_year, last_year=last_year, area_means=self.area_means[months])

@@ -12,7 +12,9 @@ from climsignal.runtime.errors import InputError
 # From the land's response within weeks to the deep ocean's over decades.
 MEMORY_YEARS = np.array([0.1, 1.0, 4.0, 16.0, 64.0])
 _KEPT_EACH_MONTH = np.exp(-1 / (12 * MEMORY_YEARS))
-_CONCENTRATION = re.compile(r"co2(_?(ppmv?|conc\w*))?", re.IGNORECASE)
+_CONCENTRATION = re.compile(r"(atm[a-z]*_)?co2([\W_]*(ppmv?|vmr|conc[a-z]*))*\W*", re.IGNORECASE)
+# Too much for a mole fraction of CO₂, and too little for parts per million.
+_NOT_A_CONCENTRATION = (0.02, 100)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +73,11 @@ def effective(inputs: np.ndarray, columns: Sequence[str]) -> np.ndarray:
         if _CONCENTRATION.fullmatch(column):
             if (felt[..., index] <= 0).any():
                 raise InputError(f"{column} is read as a CO₂ concentration, which must be above zero.")
+            if column == "co2" and (np.digitize(felt[..., index], _NOT_A_CONCENTRATION) == 1).any():
+                raise InputError(
+                    "co2 does not look like parts per million. Name the column co2_concentration if it is "
+                    "one, and otherwise for what it holds, such as erf_co2_wm2."
+                )
             felt[..., index] = np.log(felt[..., index])
     return felt
 

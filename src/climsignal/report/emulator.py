@@ -73,13 +73,14 @@ def _finding(results: xr.Dataset, synthetic: bool) -> str:
     )
     if "crps" not in results["score"]:
         return f"{learned} Its scores on held-out data are below."
-    skill = results["skill"].sel(variable=names[0])
+    main, inputs = results.attrs["main_variable"], results.attrs["driven_by"] or "no input, as none varied"
+    skill = results["skill"].sel(variable=main)
     ours, baseline = (
-        f"{float(skill.sel(score=score)):.3g} {_units(results, names[0])}".strip()
+        f"{float(skill.sel(score=score)):.3g} {_units(results, main)}".strip()
         for score in ("crps", "crps_no_response")
     )
     return (
-        f"{learned} It responds to {results.attrs['driven_by']}. On held-out data its monthly {names[0]} "
+        f"{learned} It responds to {inputs}. On held-out data its monthly {main} "
         f"has a CRPS of {ours}, against {baseline} if the forcing is ignored."
     )
 

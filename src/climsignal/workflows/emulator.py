@@ -6,11 +6,12 @@ from pathlib import Path
 
 from climsignal.data.forcing import read_forcing
 from climsignal.data.reading import open_ensemble
-from climsignal.emulator.drawing import Drawing
+from climsignal.emulator.drawing import TRAINING_FORCING, Drawing
 from climsignal.emulator.emulator import Emulator
-from climsignal.emulator.overview import overview
+from climsignal.emulator.overview import overview, training_forcing
 from climsignal.emulator.streaming import check_run_file, write_run
 from climsignal.learning.distributed import is_main_process
+from climsignal.learning.saved import FIELDS_FILE
 from climsignal.report.emulator import fit_report
 from climsignal.report.page import Report
 from climsignal.runtime.notices import collect_notices
@@ -55,6 +56,8 @@ def fit_ensemble(
         metrics = {"held_out": emulator.held_out, "skill": emulator.skill, "training": training}
         record = provenance(emulator.settings.model_dump(), inputs.paths)
         emulator.write(draft)
+        if emulator.settings.aerosol:
+            training_forcing(emulator).to_csv(draft / TRAINING_FORCING, index=False, float_format="%.7g")
         write_results(draft, report, results, metrics, record, [*earlier_notices, *notices])
     return report
 
@@ -82,7 +85,7 @@ def run_to_file(
     """Returns a sentence on what was written."""
     check_run_file(out)
     paths = [model, *(input_paths([initial]) if initial else []), *([forcing] if forcing else [])]
-    protected = [*paths, *model.glob("*.nc")]
+    protected = [*paths, model / FIELDS_FILE, model / "results.nc"]
     check_target(out, overwrite, protected)
     emulator = Emulator.load(model, device)
     if request.members is None:

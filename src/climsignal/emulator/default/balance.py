@@ -21,7 +21,7 @@ _RIDGE_YEARS = 3.0
 def fit_balance(data: RunSet, marginals: Marginals) -> Tensor:
     """(feature + 1, variable): a shift of all cells, in spreads, that follows the forcing."""
     memory = np.concatenate([yearly_memory(run) for run in data.runs])
-    truth = np.concatenate([run.area_means.reshape(len(run.years), 12, -1) for run in data.runs])
+    truth = np.concatenate([run.yearly_means for run in data.runs])
     states, state_of_year = np.unique(memory, axis=0, return_inverse=True)
     chosen = np.random.default_rng(0).permutation(len(states))[:_MOST_STATES]
     means, leverage = np.full((2, len(states), *truth.shape[1:]), np.nan)

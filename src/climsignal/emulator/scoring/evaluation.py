@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from climsignal.emulator.drawing import year_spans
 from climsignal.emulator.emulator import Emulator
 from climsignal.emulator.scoring.forecasts import Forecaster
 from climsignal.emulator.scoring.glossary import MEANINGS
@@ -15,6 +14,7 @@ from climsignal.emulator.scoring.response import periods
 from climsignal.emulator.scoring.summary import REAL, map_scores
 from climsignal.emulator.scoring.tallies import MODES, Behaviour, Skill, Yardsticks, along
 from climsignal.emulator.scoring.trials import Trial, plan_trials
+from climsignal.emulator.years import year_spans
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.limits import require_memory
 from climsignal.runtime.notices import notify

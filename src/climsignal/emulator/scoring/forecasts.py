@@ -49,9 +49,7 @@ class Forecaster:
             extrapolated = bool(expecting.extrapolated[-1].any())
         else:
             expected = members.mean(0, keepdims=True)
-            # The paper's models take the date as an input.
-            known = emulator.fitted.record.years
-            extrapolated = bool(drawing.extrapolated[-1].any()) or not known.min() <= real.year <= known.max()
+            extrapolated = bool(drawing.extrapolated[-1].any())
         free = expected[[trial.labels.index(label) % len(expected) for label in real.labels]]
         return Forecast(members, free, self._one_step(real), extrapolated)
 

@@ -9,11 +9,12 @@ import pandas as pd
 import xarray as xr
 
 from climsignal.emulator.aerosol import STRATOSPHERIC
-from climsignal.emulator.drawing import year_spans
 from climsignal.emulator.emulator import Emulator
 from climsignal.emulator.layout import Layout
 from climsignal.emulator.runs import Run, RunSet
 from climsignal.emulator.schedule import Schedule
+from climsignal.emulator.screening import check_prepared_alike
+from climsignal.emulator.years import consecutive, year_spans
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import notify
 
@@ -120,12 +121,6 @@ class Trial:
         return replace(lead, inputs=variants[:1] if (variants == variants[0]).all() else variants)
 
 
-def consecutive(years: Sequence[int]) -> list[tuple[int, int]]:
-    """Ascending years as (first, last) spans."""
-    pieces = np.split(np.asarray(years, dtype=int), np.flatnonzero(np.diff(years) > 1) + 1)
-    return [(int(piece[0]), int(piece[-1])) for piece in pieces if len(piece)]
-
-
 def plan_trials(
     emulator: Emulator, runs: xr.Dataset, forcing: pd.DataFrame | None, scenario_map: Mapping[str, str] | None
 ) -> tuple[list[Trial], bool]:
@@ -138,7 +133,7 @@ def plan_trials(
     for name, valid in zip(data.layout.variables, data.layout.valid, strict=True):
         if not valid.any():
             raise InputError(f"The runs and the emulator have no cell of {name} in common. Check the files.")
-    given = _without_copies(data.runs)
+    given = data.runs
     seen = {run: emulator.seen_years(run) for run in given}
     unseen = [
         run.part(*span) for run in given for span in consecutive(sorted(set(run.years) - set(seen[run])))
@@ -183,36 +178,8 @@ def _check_comparable(emulator: Emulator, runs: xr.Dataset) -> None:
             f"The runs have {cells:,} cells, and are regridded to the emulator's "
             f"{len(emulator.layout.cells):,}. Unless theirs are much finer, that smooths their weather."
         )
-    # An emulator of differences takes absolute runs, and subtracts the controls itself.
-    keys = ("units",) if emulator.settings.difference else ("units", "anomaly")
-    for name, attributes in emulator.layout.attributes.items():
-        for key in keys if name in runs else ():
-            if (given := runs[name].attrs.get(key)) != attributes.get(key):
-                raise InputError(
-                    f"{name} has `{key}` {given or 'unset'} in the runs, but {attributes.get(key, 'unset')} "
-                    "in the emulator. Prepare these runs as the training runs were prepared."
-                )
+    check_prepared_alike(runs, emulator.layout, emulator.settings)
     if STRATOSPHERIC in runs and not emulator.settings.aerosol and emulator.settings.responds_to_forcing:
         notify(
             f"{STRATOSPHERIC} in the runs is not used: this emulator takes its inputs from the table alone."
         )
-
-
-def _without_copies(runs: Sequence[Run]) -> list[Run]:
-    """A run given twice would pass for two members with no weather between them."""
-    kept: list[Run] = []
-    for run in sorted(runs, key=lambda run: -len(run.years)):
-        repeated = {year for other in kept if other.scenario == run.scenario for year in _shared(run, other)}
-        if repeated:
-            years = year_spans(np.sort(list(repeated)))
-            notify(f"{run.label} is left out for {years}: it repeats another run.")
-        kept += [run.part(*span) for span in consecutive(sorted(set(run.years) - repeated))]
-    return kept
-
-
-def _shared(run: Run, other: Run) -> Iterator[int]:
-    for year in set(run.years) & set(other.years):
-        ours, theirs = (one.part(year, year).area_means for one in (run, other))
-        # Years in which nothing moves, as without any ice, agree without being copies.
-        if np.ptp(ours, axis=0).any() and np.allclose(ours, theirs, rtol=1e-6, atol=0):
-            yield year

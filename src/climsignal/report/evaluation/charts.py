@@ -8,7 +8,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from climsignal.emulator.scoring.series import NINO34
-from climsignal.report.evaluation.labels import colours, main_variable, names, units_of, with_units
+from climsignal.report.evaluation.labels import colours, in_words, main_variable, names, units_of, with_units
 from climsignal.report.style import COLOURS, GREY, new_figure
 
 
@@ -28,7 +28,7 @@ def _legend(figure: Figure, scale: float = 1) -> Figure:
     }
     figure.legend(
         entries.values(),
-        entries,
+        map(in_words, entries),
         loc="outside upper center",
         ncols=len(entries),
         frameon=False,
@@ -74,7 +74,9 @@ def rank_histograms(result: xr.Dataset) -> Figure:
             ax.stairs(shares.sel(emulator=name), edges, baseline=None, color=colour, lw=1.6, label=name)
         ax.axhline(100 / count, color=GREY, linestyle="--", linewidth=1, label="calibrated")
         top = max(1.1 * float(shares.max()), 150 / count)
-        ax.set(title=variable, xlabel="Rank of the real value", ylabel="Share of cases (%)", ylim=(0, top))
+        ax.set(
+            title=variable, xlabel="Rank of the simulated value", ylabel="Share of cases (%)", ylim=(0, top)
+        )
         ax.locator_params(axis="x", integer=True)
     return _legend(figure)
 
@@ -126,7 +128,7 @@ def scatter(result: xr.Dataset) -> Figure:
             ax.plot(sample["sample_real"], sample[key], ".", color=colour, markersize=2.5, label=label)
         _diagonal(ax)
         label = with_units(result, variable)
-        ax.set(xlabel=f"Real {label}", ylabel=f"Predicted {label}")
+        ax.set(xlabel=f"Simulated {label}", ylabel=f"Predicted {label}")
     return _legend(figure, scale=4)
 
 

@@ -28,9 +28,10 @@ def main_variable(result: xr.Dataset) -> str:
 
 
 def colours(result: xr.Dataset) -> dict[str, str]:
-    """Black for the real runs, and a colour for each emulator."""
+    """Black for the runs, and a colour for each emulator."""
     return dict(zip(names(result, "source"), ("black", *COLOURS), strict=False))
 
 
 def in_words(name: str) -> str:
-    return name.replace("_", " ")
+    """The runs are called simulated, since they may be synthetic."""
+    return "simulated" if name == "real" else name.replace("_", " ")

@@ -16,7 +16,7 @@ from climsignal.report.page import Report
 
 _WEATHER = {
     "members": "Weather is each member's departure from the mean of the members.",
-    "years": "With too few real members, weather in a cell is each month's change from a year before, over "
+    "years": "With too few runs, weather in a cell is each month's change from a year before, over "
     "√2, and weather in an index is its departure from a smooth trend. Emulated members are treated alike.",
 }
 
@@ -48,8 +48,8 @@ def _scores(report: Report, pooled: xr.Dataset) -> None:
     report.section(
         "Scores",
         "Means are by area, over the cells where a variable has values. Lower is better, but for spread over "
-        "skill, which should be 1. The noise floor is what a perfect emulator would score, as the real "
-        "members' differences show it: weather that no forcing predicts.",
+        "skill, which should be 1. The noise floor is what a perfect emulator would score, as the "
+        "simulated members' differences show it: weather that no forcing predicts.",
     )
     report.table(
         tables.scores(pooled, tables.ENSEMBLE_SCORES),
@@ -60,13 +60,13 @@ def _scores(report: Report, pooled: xr.Dataset) -> None:
     report.table(
         tables.scores(pooled.sel(mode="free"), tables.PAPER_ERRORS),
         "Running freely, from forcing alone: mean and largest absolute error (MAE, MaxAE), and the same "
-        "relative to the real value where that is not zero (MARE, MaxARE). Climatology is the calendar "
+        "relative to the simulated value where that is not zero (MARE, MaxARE). Climatology is the calendar "
         "month's mean over the other years that are scored.",
         "free-errors",
     )
     report.table(
         tables.scores(pooled.sel(mode="one_step"), tables.PAPER_ERRORS),
-        "One step ahead, given the real months before. Persistence keeps last month's departure from "
+        "One step ahead, given the simulated months before. Persistence keeps last month's departure from "
         "climatology. These errors can lie below the noise floor, and say little about a long run.",
         "one-step-errors",
     )
@@ -106,7 +106,7 @@ class _Scenario:
     def forced_response(self) -> None:
         result, early, late = self._result, self._text("early_years"), self._text("late_years")
         self._section("forced response")
-        caption = "Annual area means of each real run, and the mean and range of the emulated members."
+        caption = "Annual area means of each simulated run, and the mean and range of the emulated members."
         self._figure("area-means", charts.area_means(result), caption)
         if early:
             caption = f"Change from {early} to {late}, and the error of the mean map of {late}."
@@ -121,8 +121,8 @@ class _Scenario:
         self._figure(
             "rank-histograms",
             charts.rank_histograms(self._result),
-            "Where the real value falls among the members. A U means too little spread, a dome too much, and "
-            "a slope a bias. Cases in which every value is the same are left out.",
+            "Where the simulated value falls among the members. A U means too little spread, a dome too "
+            "much, and a slope a bias. Cases in which every value is the same are left out.",
         )
         self._figure(
             "spread-skill",
@@ -139,7 +139,7 @@ class _Scenario:
         caption = "Statistics of the weather. SD is standard deviation; those of cells are averaged by area."
         self._table("variability", tables.variability(result), caption)
         caption = (
-            "The real SD of monthly weather, and how far the emulated SD is from it. Grey cells hardly vary."
+            "The runs' SD of monthly weather, and how far the emulated SD is from it. Grey cells hardly vary."
         )
         self._maps("variability-maps", panels.variability(result), caption)
         if result["spectrum"].sel(source="real").notnull().any():
@@ -161,15 +161,15 @@ class _Scenario:
             "january",
             panels.january(result),
             f"January {int(result['year'][-1])}, running freely: the mean of the {model} emulator's members, "
-            "their standard deviation, and that mean minus one real run.",
+            "their standard deviation, and that mean minus one simulated run.",
         )
-        caption = f"Real against predicted values of the {model} emulator, in cells and months drawn by area."
+        caption = f"The runs' values against the {model} emulator's, in cells and months drawn by area."
         self._figure("scatter", charts.scatter(result), caption)
         if "rain" in result.dims:
             self._figure(
                 "rain-histogram",
                 charts.rain_histogram(result),
-                "Monthly precipitation above 0.1 mm/day in the real runs and the emulated members; the log "
+                "Monthly precipitation above 0.1 mm/day in the runs and the emulated members; the log "
                 "scale shows the tails. A best guess is rightly narrower than either.",
             )
 

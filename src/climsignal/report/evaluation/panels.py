@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import xarray as xr
 
 from climsignal.data.variables import VARIABLES
-from climsignal.report.evaluation.labels import names, units_of, with_units
+from climsignal.report.evaluation.labels import in_words, names, units_of, with_units
 from climsignal.report.maps import MapPanel
 
 
@@ -18,25 +18,27 @@ def _diverging(variable: str) -> str:
 
 
 def forced_response(result: xr.Dataset) -> Iterator[MapPanel]:
-    """The real change, the emulated change, and each emulator's error in the late years."""
+    """The simulated change, the emulated change, and each emulator's error in the late years."""
     for variable in names(result, "variable"):
         label, colours = with_units(result, variable), _diverging(variable)
         change, late = (result[name].sel(variable=variable) for name in ("change_map", "late_map"))
         for source in names(result, "source")[:2]:
-            yield MapPanel(change.sel(source=source), f"{variable}: {source}", f"Change in {label}", colours)
+            yield MapPanel(
+                change.sel(source=source), f"{variable}: {in_words(source)}", f"Change in {label}", colours
+            )
         for name in names(result, "emulator"):
             error = late.sel(source=name) - late.sel(source="real")
-            yield MapPanel(error, f"{name} minus real", f"Error in late {label}", colours)
+            yield MapPanel(error, f"{name} minus simulated", f"Error in late {label}", colours)
 
 
 def variability(result: xr.Dataset) -> Iterator[MapPanel]:
     for variable in names(result, "variable"):
         spread = result["monthly_sd_map"].sel(variable=variable)
         real = spread.sel(source="real")
-        yield MapPanel(real, f"{variable}: real", f"SD of {with_units(result, variable)}", "amount")
+        yield MapPanel(real, f"{variable}: simulated", f"SD of {with_units(result, variable)}", "amount")
         for name in names(result, "emulator"):
             excess = 100 * (spread.sel(source=name) / real.where(real > 0.01 * real.mean()) - 1)
-            yield MapPanel(excess, f"{variable}: {name}", "Excess over the real SD (%)", "change", (-50, 50))
+            yield MapPanel(excess, f"{variable}: {name}", "Excess of SD (%)", "change", (-50, 50))
 
 
 def january(result: xr.Dataset) -> Iterator[MapPanel]:

@@ -38,7 +38,7 @@ def scores(result: xr.Dataset, labels: Mapping[str, str]) -> pd.DataFrame:
 
 
 def forced_response(result: xr.Dataset) -> pd.DataFrame:
-    columns = {"Real change": result["change_rms"].sel(source="real")}
+    columns = {"Simulated change": result["change_rms"].sel(source="real")}
     for key, heading in (("change_rmse", "Error in change"), ("late_rmse", "Late error")):
         columns |= {
             f"{heading}: {name}": result[key].sel(emulator=name) for name in names(result, "emulator")
