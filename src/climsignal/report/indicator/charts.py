@@ -14,6 +14,7 @@ THIN_SAMPLE = 10
 _MARKERS = "osD^v"
 _PAPER_PLACES = ("EAS", "ARS", "Eastern China", "North Arabian Sea")
 _PLACES_SHOWN = 4
+_CROWDED = 1000
 
 
 def observed_part(results: xr.Dataset) -> xr.Dataset | None:
@@ -27,13 +28,14 @@ def observed_part(results: xr.Dataset) -> xr.Dataset | None:
 
 def _date_axes(ax: Any, results: xr.Dataset, years: np.ndarray) -> None:
     ax.plot(years[[0, -1]], years[[0, -1]], color="black", linewidth=0.9, zorder=2.5)
-    ax.set(xlabel="True year", ylabel=f"Date in {results.attrs['dated_in']} (year)")
+    ax.set(xlabel="True year", ylabel=f"Date, as a year in\n{results.attrs['dated_in']}")
 
 
 def _dots(ax: Any, dates: xr.DataArray, colour: str, label: str, alpha: float = 0.45) -> None:
     if dates.size:
         years = np.broadcast_to(dates["year"], dates.shape).ravel()
-        ax.plot(years, dates.values.ravel(), ".", color=colour, markersize=3, alpha=alpha, mew=0, label=label)
+        size = 3 if dates.size > _CROWDED else 6
+        ax.plot(years, dates.values.ravel(), ".", color=colour, ms=size, alpha=alpha, mew=0, label=label)
 
 
 def _legend(ax: Any, **placing: Any) -> None:

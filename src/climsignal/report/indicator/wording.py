@@ -95,7 +95,7 @@ def _doubts(dated: xr.Dataset) -> list[str]:
     total, doubts = int(dated["predicted_year"].notnull().sum()), []
     if late := int(dated["may_be_later"].sum()):
         doubts.append(
-            f"Dates level off at {dated.attrs['trained_years'][1]}, the last year trained on, and {late} of "
+            f"Dates level off by {dated.attrs['trained_years'][1]}, the last year trained on, and {late} of "
             f"the {total} maps may lie beyond it."
         )
     if strange := int(dated["out_of_range"].sum()):
