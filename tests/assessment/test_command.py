@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from climsignal import assess
+from climsignal import Emulator, assess
 from climsignal.assessment import drawing
 from climsignal.assessment.pathways import emulated
 from climsignal.assessment.study.reading import read_study
@@ -79,7 +79,9 @@ def test_the_example_runs_as_it_stands_and_agrees_with_plain_xarray(cli, shared_
             changes.append(mean[-240:].mean() - mean[:240].mean())
         own = results.sel(pathway=name)
         np.testing.assert_allclose(np.sort(own["margin"]) + 1.5, np.sort(changes), atol=0.01)
-    assert "illustrative" in (tmp_path / "out" / "report.html").read_text()
+    page = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
+    assert "illustrative" in page and "+1.2\N{NO-BREAK SPACE}K" in page
+    assert "No run fails any goal. Failures are rarer for 5 of the 6 goals, but with 3 runs" in outcome.out
 
 
 def test_names_stay_text_and_an_earlier_result_is_kept(cli, write_study, tmp_path):
@@ -131,7 +133,9 @@ def test_a_killed_study_resumes(cli, write_study, tmp_path):
     assert not kept.parent.exists()
 
 
-def test_kept_work_serves_only_the_same_study_of_the_same_inputs(write_study, forcing, tmp_path, monkeypatch):
+def test_kept_work_serves_only_the_same_study_of_the_same_inputs(
+    write_study, earth, forcing, tmp_path, monkeypatch
+):
     study, work = write_study(4), tmp_path / "work"
     first = assess(study, work=work)
     with monkeypatch.context() as patched:
@@ -139,6 +143,13 @@ def test_kept_work_serves_only_the_same_study_of_the_same_inputs(write_study, fo
         xr.testing.assert_identical(assess(study, work=work), first)
     forcing.assign(erf_total_wm2=0.9 * forcing["erf_total_wm2"]).to_csv(tmp_path / "forcing.csv", index=False)
     assert assess(study, work=work)["warming"][0] < 0.95 * first["warming"][0]
+    weaker = assess(study, work=work)["warming"][0]
+    runs = earth.simulate(forcing, "sai-steps", (2015, 2089), 2, variables=["tas"]).runs
+    runs["tas"] = (2 * runs["tas"] - 288).assign_attrs(units="K")
+    level = forcing.assign(aod_north_south=0.0, aod_equator_pole=0.0)
+    refitted = Emulator("cpu", model="linear", inputs=["erf_total_wm2", "aod"]).fit(runs, level)
+    refitted.save(tmp_path / "emulator", overwrite=True)
+    assert assess(study, work=work)["warming"][0] > 1.5 * weaker
     assert assess(write_study(5), work=work)["judged"].min() == 5
     (work / "tallies.npz").write_bytes(b"PK\x03\x04 cut short")
     assert assess(study, work=work)["judged"].min() == 5

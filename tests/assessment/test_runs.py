@@ -191,6 +191,7 @@ def test_one_run_does_not_show_that_nobody_is_better_off(study, planted):
         ({}, {"variable": "pr", "threshold": "absolute", "fails_above": 3e-5}, "Multiply .* by 86400"),
         ({"scenario": "other"}, {}, r"\[\[pathway\]\] 1 .*no scenario other. Choose from: planted"),
         ({}, {}, "compare .*No run of .* 2050–2069"),
+        ({"start": 2050, "stop": 2040}, {}, r'\("p0"\): stop must come after start'),
         ({"start": 2020}, {}, "starts in 2020, within a base period"),
     ],
 )

@@ -47,7 +47,7 @@ class Intervention(Table):
             raise ValueError("A phase-out needs stop, the year in which it begins.")
         for name, year in (("pause", self.pause), ("stop", self.stop)):
             if year is not None and year.low <= self.start.high:
-                raise ValueError(f"{name} can come no later than start. Move it after {self.start.high}.")
+                raise ValueError(f"{name} must come after start. Move it after {self.start.high}.")
         return self
 
     @property

@@ -58,6 +58,8 @@ class Pathway(Table):
             raise ValueError("This has both a schedule and a controller. Keep one of them.")
         if self.intervention and (self.start is not None or self.stop is not None):
             raise ValueError("Move start and stop into this pathway's schedule or controller.")
+        if self.start is not None and self.stop is not None and self.stop <= self.start:
+            raise ValueError(f"stop must come after start. Move it after {self.start}.")
         return self
 
     @property

@@ -92,7 +92,8 @@ def _risks(report: Report, results: xr.Dataset) -> None:
     report.table(
         tables.risk_table(results),
         f"Chances and risk ratios against {quoted(results.attrs['reference'])}, with {level} intervals. A "
-        "ratio below 1 is a lower risk; it has no value where neither side fails."
+        "ratio below 1 is a lower risk; it has no value where neither side fails. The margin is how far the "
+        "middle member is past the threshold; a negative one meets the goal."
         + " “Outside training” is the share of the goal's years that the emulator extrapolates."
         * emulated,
         "risk-table",

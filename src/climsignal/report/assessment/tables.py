@@ -54,11 +54,14 @@ def risk_table(results: xr.Dataset) -> pd.DataFrame:
         compared = f"{'–' if np.isnan(row.risk_ratio) else ratio(row.risk_ratio)} "
         compared += f"({ratio(row.risk_ratio_low)}–{ratio(row.risk_ratio_high)})"
         emulated = bool(results["emulated"].sel(pathway=row.pathway))
+        own = results[["margin", "statistic_units"]].sel(pathway=row.pathway, goal=row.goal)
+        units = own["statistic_units"].item().removeprefix("1").strip()
         rows.append(
             {
                 "Goal": row.goal if row.pathway == results["pathway"].values[0] else "",
                 "Pathway": row.pathway,
                 "Failures": f"{row.failures} of {row.judged}",
+                "Margin": _unbroken(f"{own['margin'].median().item():+.2g} {units}".strip()),
                 "Chance": _unbroken(
                     f"{percent(row.chance)} ({percent_range(row.chance_low, row.chance_high)})"
                 ),

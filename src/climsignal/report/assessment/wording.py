@@ -91,8 +91,9 @@ def _goals(own: xr.Dataset, chosen: xr.DataArray) -> str:
 def _failures(own: xr.Dataset) -> str:
     likely, alone = own["chance"] > 0.5, own["members"] == 1
     if not likely.any():
-        return "Its one run meets every goal." if alone else "No goal fails in most runs."
-    named = {1: "the goal "}.get(int(likely.sum()), "the goals ") * bool(likely.sum() <= _MOST_GOALS_NAMED)
+        return "No goal fails in most runs." if own["failures"].any() else "No run fails any goal."
+    count = int(likely.sum())
+    named = "" if count > _MOST_GOALS_NAMED else "the goal " if count == 1 else "the goals "
     return f"{'Its one run fails' if alone else 'Most runs fail'} {named}{_goals(own, likely)}."
 
 
@@ -123,13 +124,13 @@ def _changes(own: xr.Dataset, reference: xr.Dataset, chosen: xr.DataArray) -> st
 
 
 def _unclear_risks(own: xr.Dataset, reference: xr.Dataset) -> str:
-    sides = {"less": own["chance"] < reference["chance"], "more": own["chance"] > reference["chance"]}
-    clauses = [f"{_goals(own, chosen)} {side} often" for side, chosen in sides.items() if chosen.any()]
+    sides = {"rarer": own["chance"] < reference["chance"], "commoner": own["chance"] > reference["chance"]}
+    clauses = [f"{side} for {_goals(own, chosen)}" for side, chosen in sides.items() if chosen.any()]
     if not clauses:
-        return f"It fails each goal as often as {quoted(reference['pathway'])}."
+        return f"Each goal fails as often as under {quoted(reference['pathway'])}."
     return (
-        f"It fails {', and '.join(clauses)}, but with {_runs(own)} against {reference['members'].item():,} "
-        "no single difference is clear."
+        f"{_failures(own)} Failures are {', and '.join(clauses)}, but with {_runs(own)} against "
+        f"{reference['members'].item():,} that lies within the uncertainty."
     )
 
 
