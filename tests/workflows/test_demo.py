@@ -10,7 +10,7 @@ def test_the_demo_tells_one_story_and_can_be_edited(cli, tmp_path):
     links = re.findall(r'href="\./([^"]+)"', page)
     assert len(links) == 4 and all((tmp_path / "demo" / link).is_file() for link in links)
     risks = json.loads((tmp_path / "demo/assessment/metrics.json").read_text())["risks"]
-    warming = {row["pathway"]: row["probability"] for row in risks if row["goal"] == "Limit warming"}
+    warming = {row["pathway"]: row["chance"] for row in risks if row["goal"] == "Limit warming"}
     assert (
         warming["Controlled injection"] < 0.1 < 0.9 < min(warming["No intervention"], warming["Termination"])
     )

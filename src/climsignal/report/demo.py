@@ -9,7 +9,7 @@ def demo_report(parts: Mapping[str, Report]) -> Report:
     report = Report(
         "climsignal on a synthetic Earth",
         "Three questions, asked of a made-up planet: where does forced change show, what would a scenario "
-        "that nobody ran look like, and would aerosol injection meet its goals? "
+        "that nobody ran look like, and would aerosol injection meet its goals?\n\n"
         + parts["assessment"].finding,
         synthetic=True,
     )

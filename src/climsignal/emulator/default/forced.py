@@ -13,15 +13,16 @@ import torch
 from torch import Tensor
 
 from climsignal.emulator.coverage import input_scales
-from climsignal.emulator.default.penalty import RIDGE, choose_penalties
+from climsignal.emulator.default.penalty import RIDGE, choose_penalty, inverse_root
 from climsignal.emulator.default.sample import Sample, yearly_memory
+from climsignal.emulator.default.shrinking import Noise
 from climsignal.emulator.default.tensors import Tensors, axes, harmonics
 from climsignal.emulator.runs import RunSet
 from climsignal.runtime.progress import track
 
 _MOST_PATTERNS = 64
 _TERMS = harmonics()
-_ORDERS = (np.arange(12) + 1) // 2
+_TERMS_OF_ORDER = ([0], [1, 2], [3, 4], [5, 6], [7, 8], [9, 10], [11])
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,16 +76,18 @@ def fit_forced(data: RunSet, sample: Sample) -> Regression:
     design, years = _Design(data), data.month_count // 12
     climate, varies, coefficients = _regress(data, design)
     features = design.features(sample.memory)
-    penalties = choose_penalties(sample, features.mean(1), data.layout, years)
     explaining = (features @ design.to_response).astype(np.float32)
     found, gains = [], []
-    for variable, penalty in enumerate(penalties):
+    for variable in range(climate.shape[1]):
         own = coefficients[:, :, variable]
         fitted = np.einsum("ymd,mdc->ymc", explaining, own[..., sample.cells], optimize=True)
         residuals = sample.values[:, :, variable] - climate[:, variable, sample.cells] - fitted
-        noise = _TERMS @ np.tensordot(sample.block_sums, residuals, 1)
-        area = data.layout.weights[variable, sample.cells]
-        patterns, own_gains = _patterns(own, noise, sample.cells, area, design, penalty)
+        blocks = _TERMS @ np.tensordot(sample.block_sums, residuals, 1)
+        area, freedom = data.layout.weights[variable, sample.cells], np.sum(design.noise**2)
+        noises = [Noise(blocks[:, terms], area, freedom) for terms in _TERMS_OF_ORDER]
+        annual_maps = _TERMS[0] @ sample.values[:, :, variable]
+        penalty = choose_penalty(sample, features.mean(1), annual_maps, area, noises[0], years)
+        patterns, own_gains = _patterns(own, noises, sample.cells, design, penalty)
         found.append(patterns)
         gains.append(own_gains)
     count = max(1, *map(len, found))
@@ -115,25 +118,22 @@ class _Pattern(NamedTuple):
 
 def _patterns(
     coefficients: np.ndarray,
-    noise: np.ndarray,
+    noises: list[Noise],
     cells: np.ndarray,
-    area: np.ndarray,
     design: "_Design",
     penalty: np.ndarray,
 ) -> tuple[list[_Pattern], list[np.ndarray]]:
     """One variable's strongest patterns, and its part of `Regression.gains`.
 
-    `coefficients` is (month, direction, cell). `noise` is (block, term, cell) on the sample's `cells`.
+    `coefficients` is (month, direction, cell). `noises`, by order, are on the sample's `cells`.
     """
-    spreads, principal = np.linalg.eigh(design.gram + penalty)
-    to_response = principal / np.sqrt(spreads)
+    to_response = inverse_root(design.gram + penalty)
     penalise = to_response.T @ np.linalg.inv(design.to_response).T
     terms = penalise.astype(np.float32) @ np.tensordot(_TERMS.astype(np.float32), coefficients, 1)
     freedom = np.sum((penalise * design.noise) ** 2)
     found, gains = [], []
-    for order in range(_ORDERS[-1] + 1):
-        own = np.flatnonzero(order == _ORDERS).tolist()
-        directions, kept, powers = _shrink(terms[own][..., cells], noise[:, own], area, freedom)
+    for own, noise in zip(_TERMS_OF_ORDER, noises, strict=True):
+        directions, kept, powers = noise.shrink(terms[own][..., cells], freedom)
         blends, shares = to_response @ directions, (directions * kept).T.astype(np.float32)
         gains.append(blends @ shares @ penalise * design.noise)
         found += [
@@ -181,27 +181,3 @@ def _regress(data: RunSet, design: _Design) -> tuple[np.ndarray, np.ndarray, np.
         for month in range(12):
             coefficients[month] += np.tensordot(weights[month], fields[:, month], 1)
     return (origin + totals / (data.month_count // 12)).astype(np.float32), varies, coefficients
-
-
-def _shrink(
-    signal: np.ndarray, noise: np.ndarray, area: np.ndarray, freedom: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Principal directions of (term, direction, cell) `signal`, the share of each to keep, and its power.
-
-    `noise` is (block, term, cell). The shares are Gavish and Donoho's (2017) least-squares shrinker
-    of singular values, for as many independent cells as the noise has.
-    """
-    variance = np.mean(noise**2, axis=(0, 1))
-    weights = np.sqrt(area / (variance + 0.3 * np.average(variance, weights=area) + 1e-30))
-    rows = (signal * weights).transpose(1, 0, 2).reshape(signal.shape[1], -1)
-    powers, directions = np.linalg.eigh(rows @ rows.T)
-    blocks = (noise * weights).reshape(len(noise), -1)
-    overlaps = blocks @ blocks.T
-    level = overlaps.trace() / max(len(blocks) - freedom - 1, len(blocks) / 4)
-    if level == 0:
-        return directions, (powers > 0).astype(float), powers
-    crossed = np.mean(overlaps[~np.eye(len(blocks), dtype=bool)] ** 2) / np.mean(overlaps.diagonal()) ** 2
-    shape = min(freedom * crossed, 1.0)
-    ratios = np.maximum(powers / level, (1 + np.sqrt(shape)) ** 2)
-    kept = np.sqrt(np.maximum((ratios - shape - 1) ** 2 - 4 * shape, 0)) / ratios
-    return directions, np.where(kept > 0.05, kept, 0), powers * kept**2

@@ -12,7 +12,7 @@ from scipy.linalg import block_diag, cholesky
 from scipy.optimize import nnls
 
 from climsignal.emulator.default.sample import Sample
-from climsignal.emulator.layout import Layout
+from climsignal.emulator.default.shrinking import Noise
 from climsignal.emulator.schedule import MEMORY_YEARS
 
 # In years of data. Timescales that the runs cannot tell apart share the response between them.
@@ -21,25 +21,33 @@ RIDGE = 1.0
 _STIFFNESSES = 4.0 ** np.arange(-6, 1)
 
 
-def choose_penalties(sample: Sample, features: np.ndarray, layout: Layout, years: int) -> np.ndarray:
-    """(variable, feature, feature) ridges for `years` of data, from the sample's (year, feature) features."""
-    weights = np.sqrt(layout.weights[:, sample.cells])
-    maps = sample.values.mean(1, dtype=float) * weights
+def choose_penalty(
+    sample: Sample, features: np.ndarray, maps: np.ndarray, area: np.ndarray, noise: Noise, years: int
+) -> np.ndarray:
+    """A (feature, feature) ridge for `years` of data, from the sample's annual `features` and `maps`.
+
+    `maps` is (year, cell), on the scale of `noise`. Each trial is shrunk as the final fit will be.
+    """
     block_means, block_of_year = sample.block_sums**2, sample.block_sums.argmax(0)
-    losses = np.zeros((len(_STIFFNESSES), len(weights)))
+    losses = np.zeros(len(_STIFFNESSES))
     for left_out in _long_stretches(sample):
         kept = ~left_out[block_of_year]
         gram, products, centre, climate = _moments(features[kept], maps[kept])
-        asked = block_means[left_out] @ features - centre
-        truth = np.tensordot(block_means[left_out], maps, 1) - climate
-        for variable, own in enumerate(products.swapaxes(0, 1)):
-            scaling = _scaling(gram, own)
-            for row, stiffness in enumerate(_STIFFNESSES):
-                reach = np.linalg.solve(gram + _penalty(scaling, stiffness * kept.sum()), asked.T).T
-                losses[row, variable] += np.log(np.square(reach @ own - truth[:, variable]).sum() + 1e-30)
+        asked, truth = block_means[left_out] @ features - centre, block_means[left_out] @ maps - climate
+        scaling = _scaling(gram, products * np.sqrt(area))
+        for index, stiffness in enumerate(_STIFFNESSES):
+            root = inverse_root(gram + _penalty(scaling, stiffness * kept.sum()))
+            signal = root.T @ products
+            directions, shares, _ = noise.shrink(signal[None], np.trace(root.T @ gram @ root))
+            predicted = asked @ root @ (directions * shares) @ directions.T @ signal
+            losses[index] += np.log(np.square(predicted - truth).sum(0) @ area + 1e-30)
     gram, products, _, _ = _moments(features, maps)
-    chosen = zip(products.swapaxes(0, 1), _STIFFNESSES[losses.argmin(0)], strict=True)
-    return np.stack([_penalty(_scaling(gram, own), stiffness * years) for own, stiffness in chosen])
+    return _penalty(_scaling(gram, products * np.sqrt(area)), _STIFFNESSES[losses.argmin()] * years)
+
+
+def inverse_root(matrix: np.ndarray) -> np.ndarray:
+    values, vectors = np.linalg.eigh(matrix)
+    return vectors / np.sqrt(values)
 
 
 def _long_stretches(sample: Sample) -> Iterator[np.ndarray]:
@@ -54,7 +62,7 @@ def _long_stretches(sample: Sample) -> Iterator[np.ndarray]:
 
 def _moments(features: np.ndarray, maps: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     centred = features - features.mean(0)
-    return centred.T @ centred, np.tensordot(centred.T, maps, 1), features.mean(0), maps.mean(0)
+    return centred.T @ centred, centred.T @ maps, features.mean(0), maps.mean(0)
 
 
 def _scaling(gram: np.ndarray, products: np.ndarray) -> np.ndarray:
