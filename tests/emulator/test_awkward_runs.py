@@ -70,6 +70,12 @@ def test_scenarios_that_differ_only_in_a_missing_input_are_refused(simulate, no_
     assert notices == ["a and b have the same forcing, so the emulator cannot tell them apart."]
 
 
+def test_an_injection_that_passes_for_its_baseline_is_pointed_out(simulate, no_aerosol):
+    with collect_notices() as notices:
+        fit(simulate("sai-ramp"), no_aerosol, scenario_map={"sai-ramp": "high"})
+    assert "learned as the climate of high" in notices[0]
+
+
 def test_a_clean_stratosphere_teaches_nothing_about_injection(simulate, no_aerosol, table):
     runs = simulate("high", depth=True)
     runs["AODVISstdn"] += 0.005 + 0.01 * np.exp(YEARS[0] - runs["year"])

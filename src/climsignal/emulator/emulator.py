@@ -327,7 +327,8 @@ class Emulator:
 
 
 def _shapes(weights: Mapping[str, torch.Tensor], fields: xr.Dataset) -> dict[str, list[int]]:
-    return {str(name): list(array.shape) for name, array in [*weights.items(), *fields.data_vars.items()]}
+    arrays: dict[Any, Any] = {**weights, **fields.data_vars}
+    return {name: list(array.shape) for name, array in arrays.items()}
 
 
 def _engine_class(model: str) -> type[Engine]:

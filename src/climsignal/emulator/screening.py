@@ -1,5 +1,6 @@
 """Catch runs that would teach an emulator something false, or give it false scores."""
 
+import re
 from collections.abc import Sequence
 from itertools import combinations
 
@@ -7,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from climsignal.data.forcing import AEROSOL_COLUMNS
 from climsignal.emulator.layout import Layout
 from climsignal.emulator.runs import Run, RunSet
 from climsignal.emulator.settings import EmulatorSettings
@@ -16,6 +18,7 @@ from climsignal.runtime.notices import notify
 
 # Two climates differ if their last shared years lie this many annual standard deviations apart.
 _DEVIATIONS_APART, _COMPARED_YEARS = 4.0, 20
+_INJECTION_NAME = re.compile(r"\b(feedback|sai|arise|glens|g6sulfur)(?![a-z])", re.IGNORECASE)
 
 
 def without_copies(runs: Sequence[Run]) -> list[Run]:
@@ -64,6 +67,16 @@ def check_learnable(data: RunSet) -> None:
                 "Otherwise check --inputs and --scenario-map."
             )
         notify(f"{one} and {other} have the same forcing, so the emulator cannot tell them apart.")
+    for run in data.runs:
+        mapped, without = (
+            run.scenario != run.schedule.scenario,
+            AEROSOL_COLUMNS[0] not in run.schedule.columns,
+        )
+        if mapped and without and _INJECTION_NAME.search(run.scenario):
+            notify(
+                f"{run.scenario} looks like an injection, but no input holds its aerosol. Its cooling is "
+                f"learned as the climate of {run.schedule.scenario}."
+            )
 
 
 def _annual(data: RunSet, scenario: str) -> pd.DataFrame:

@@ -36,7 +36,7 @@ def _best_model(result: xr.Dataset) -> str:
     scores = ", ".join(f"{name} {value:.3g}{units}" for name, value in crps.items())
     floor = first["crps"].sel(scenario=scenario, predictor="noise_floor").item()
     finding = f"Running held-out {scenario} freely, the CRPS of {first['variable'].item()} is, best first: "
-    real = f" Further real members would score {floor:.3g}{units}." if np.isfinite(floor) else ""
+    real = f" Further members of these runs would score {floor:.3g}{units}." if np.isfinite(floor) else ""
     return f"{finding}{scores}.{real}"
 
 

@@ -10,7 +10,7 @@ from climsignal.emulator.paper.months import MonthStream
 @pytest.fixture(scope="module")
 def dated(simulate, gather):
     """Runs of unequal length in which each value is its month's number."""
-    runs = simulate(("high", (2020, 2033), [0]), ("high", (2022, 2025), [1]), variables=["tas"])
+    runs = simulate(("high", (2020, 2033), [0]), ("overshoot", (2022, 2025), [1]), variables=["tas"])
     runs["tas"] = (0 * runs["tas"] + 12 * runs["year"] + runs["month"] - 1).astype("float32")
     return gather(runs)
 
