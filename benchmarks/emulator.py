@@ -1,9 +1,10 @@
 """The default emulator at 192×288 with six variables, writing included, against the PyTorch Geometric U-Net.
 
 It is first fitted on 200 synthetic years, the fewest that give it its full number of modes and shocks.
-That takes several minutes and 4 GB of temporary files.
+That takes several minutes and 10 GB of temporary files.
 """
 
+import sys
 from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,16 +13,15 @@ import numpy as np
 import xarray as xr
 
 from benchmarks.gcnn import GRID, baseline_timing
-from benchmarks.harness import Comparison, measure, of_memory_peak
+from benchmarks.harness import Comparison, command, measure, of_memory_peak
 from climsignal.data.output import write_csv, write_dataset
-from climsignal.data.reading import open_ensemble
 from climsignal.emulator.drawing import Drawing
 from climsignal.emulator.emulator import Emulator
 from climsignal.emulator.streaming import write_run
 from climsignal.sphere.cells import regular_grid
 from climsignal.synthetic.climate import SURFACE_VARIABLES
 from climsignal.synthetic.earth import SyntheticEarth
-from climsignal.synthetic.scenarios import INPUTS, synthetic_forcing
+from climsignal.synthetic.scenarios import synthetic_forcing
 
 SCENARIOS = ("high", "sai-steps")
 TARGET = 100
@@ -34,7 +34,7 @@ def write_training_runs(
     members: int = 2,
     slices: int = 1,
     variables: tuple[str, ...] = SURFACE_VARIABLES,
-) -> SyntheticEarth:
+) -> None:
     """`slices` files for each run in `folder/runs`, and `folder/forcing.csv`."""
     earth, forcing = SyntheticEarth(regular_grid(*grid), cooling=None), synthetic_forcing()
     (folder / "runs").mkdir()
@@ -44,14 +44,15 @@ def write_training_runs(
         for index, months in enumerate(np.array_split(np.arange(12 * years), slices)):
             part = run.isel(time=slice(months[0], months[-1] + 1))
             write_dataset(part, folder / "runs" / f"{scenario}-{member}-{index}.nc")
-    return earth
 
 
-def full_size_emulator(folder: Path) -> Emulator:
-    earth = write_training_runs(folder, GRID)
-    return Emulator(inputs=INPUTS, epochs=2).fit(
-        open_ensemble(folder / "runs"), synthetic_forcing(), earth.static
-    )
+def fit_and_run(folder: Path, years: int, members: int) -> list[str]:
+    forcing = "--forcing forcing.csv"
+    scenario = f"--scenario {SCENARIOS[1]} --years 2020:{2019 + years} --members {members}"
+    return [
+        command(folder, f"emulator fit runs {forcing} --inputs erf_total_wm2 --epochs 2 --out model"),
+        command(folder, f"emulator run model {forcing} {scenario} --out run.nc"),
+    ]
 
 
 def compare(emulator: Emulator, members: int, years: int, path: Path) -> Comparison:
@@ -73,6 +74,11 @@ def compare(emulator: Emulator, members: int, years: int, path: Path) -> Compari
 
 
 def run() -> list[Comparison]:
-    with TemporaryDirectory() as folder:
-        emulator = full_size_emulator(Path(folder))
-        return [compare(emulator, members, 10, Path(folder) / "run.nc") for members in (1, 4)]
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        write_training_runs(folder, GRID)
+        fit, drawn = fit_and_run(folder, 80, 4)
+        print(f"192×288: fit on 200 years, {fit}; four members of 80 years, {drawn}", file=sys.stderr)
+        (folder / "run.nc").unlink()
+        emulator = Emulator.load(folder / "model", "cpu")
+        return [compare(emulator, members, 10, folder / "run.nc") for members in (1, 4)]

@@ -1,10 +1,13 @@
 """Time a piece of work, watch its memory, and print it beside its baseline."""
 
+import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -74,6 +77,25 @@ def measure(work: Callable[[], Any], repeats: int = 1) -> Timing:
         done.set()
         watcher.join()
     return Timing(min(seconds), (max(resident) - resident[0]) / 2**20, result)
+
+
+# Reports its own peak: a child's `ru_maxrss` starts from that of the process that forked it.
+_MEASURED = """
+import atexit, pathlib, re, sys
+from climsignal.cli.main import main
+status = pathlib.Path("/proc/self/status")
+atexit.register(lambda: print(re.search(r"VmHWM:\\s+(\\d+)", status.read_text())[1]))
+main(sys.argv[1:])
+"""
+
+
+def command(folder: Path, words: str) -> str:
+    """The time and peak memory of a whole `climsignal` command, on Linux."""
+    started = time.perf_counter()
+    done = subprocess.run([sys.executable, "-c", _MEASURED, *words.split()], cwd=folder, capture_output=True)
+    if done.returncode:
+        raise RuntimeError(done.stderr.decode())
+    return f"{time.perf_counter() - started:.0f} s, {int(done.stdout.split()[-1]) / 2**20:.2f} GiB"
 
 
 def target(with_bfloat16: float, without: float) -> float:

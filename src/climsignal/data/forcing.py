@@ -111,7 +111,7 @@ def _scenario_rows(table: pd.DataFrame, scenario: str, source: str) -> pd.DataFr
     if not matches:
         raise InputError(
             f"{source} has no scenario {scenario!r}; it has {', '.join(map(str, names))}. Choose one of "
-            "those, add rows for this one, or match the runs' names to the table's with --scenario-map."
+            "those, or add rows for it. When fitting or evaluating, --scenario-map can match the names."
         )
     return table[table["scenario"].isin(matches)]
 
