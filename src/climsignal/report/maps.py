@@ -59,8 +59,9 @@ class Atlas:
             scales.setdefault((panel.label, panel.colours, panel.limits), []).append(index)
         bars = 1 if len(scales) == 1 else rows
         map_height = min(0.49 * WIDTH_INCHES / columns, 3.6)
+        titles = 0.35 + 0.25 * max(panel.title.count("\n") for panel in panels)
         figure = Figure(
-            figsize=(WIDTH_INCHES, rows * (map_height + 0.35) + 0.65 * bars), layout="constrained"
+            figsize=(WIDTH_INCHES, rows * (map_height + titles) + 0.65 * bars), layout="constrained"
         )
         axes = [figure.add_subplot(rows, columns, index + 1) for index in range(len(panels))]
         for (label, colours, limits), members in scales.items():
