@@ -10,6 +10,7 @@ from typing import Any
 import cftime
 import numpy as np
 
+MONTH_DAYS = np.array([31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
 _MID_MONTH = (16, 15, 16, 16, 16, 16, 16, 16, 16, 16, 16, 16)
 _TIME_ATTRIBUTES = {"standard_name": "time", "axis": "T"}
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from importlib import import_module
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,6 +22,8 @@ from climsignal.emulator.engine import Departure, Engine, ForcingYear
 from climsignal.emulator.gathering import complete_settings, gather_like, gather_training
 from climsignal.emulator.layout import Layout
 from climsignal.emulator.paper.difference import feedback_minus_control
+from climsignal.emulator.paper.fcnn import FcnnEngine
+from climsignal.emulator.paper.gcnn import GcnnEngine
 from climsignal.emulator.record import TrainingRecord
 from climsignal.emulator.runs import Run, RunSet
 from climsignal.emulator.schedule import Schedule, remember
@@ -33,11 +34,11 @@ from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import notify
 from climsignal.runtime.writing import staged
 
-_ENGINES = {
-    "default": ("default.engine", "DefaultEngine"),
-    "linear": ("default.engine", "DefaultEngine"),
-    "gcnn": ("paper.gcnn", "GcnnEngine"),
-    "fcnn": ("paper.fcnn", "FcnnEngine"),
+_ENGINES: dict[str, type[Engine]] = {
+    "default": DefaultEngine,
+    "linear": DefaultEngine,
+    "gcnn": GcnnEngine,
+    "fcnn": FcnnEngine,
 }
 
 
@@ -94,7 +95,7 @@ class Emulator:
         constant = [column for column in coverage.constant if column not in AEROSOL_COLUMNS]
         if constant and self.settings.responds_to_forcing:
             notify(f"Nothing is learned about {', '.join(constant)}, which these runs hold constant.")
-        engine = _engine_class(self.settings.model).fit(data, self.settings, self.device, work)
+        engine = _ENGINES[self.settings.model].fit(data, self.settings, self.device, work)
         record = TrainingRecord.of(data.runs, runs)
         self._fitted = Fitted(data.layout, drivers, coverage, record, engine)
         self.training_runs = data.runs
@@ -269,7 +270,7 @@ class Emulator:
                 Drivers(settings.inputs, saved.settings["spin_up_year"], history, background),
                 Coverage(settings.inputs, saved.fields["training_memory"].values),
                 TrainingRecord.from_dataset(saved.fields),
-                _engine_class(settings.model).restore(
+                _ENGINES[settings.model].restore(
                     layout, settings, saved.settings["summary"], saved.weights, emulator.device
                 ),
             )
@@ -329,8 +330,3 @@ class Emulator:
 def _shapes(weights: Mapping[str, torch.Tensor], fields: xr.Dataset) -> dict[str, list[int]]:
     arrays: dict[Any, Any] = {**weights, **fields.data_vars}
     return {name: list(array.shape) for name, array in arrays.items()}
-
-
-def _engine_class(model: str) -> type[Engine]:
-    module, name = _ENGINES[model]
-    return getattr(import_module(f"climsignal.emulator.{module}"), name)

@@ -4,10 +4,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from climsignal.data.axes import MONTH_DAYS
 from climsignal.emulator.emulator import Emulator
 from climsignal.emulator.runs import Run
 
-_MONTH_SHARES = np.array([31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31]) / 365
+_MONTH_SHARES = MONTH_DAYS / 365
 _COMPARED_YEARS = 10
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from climsignal.data.axes import annual_axis, monthly_axis, simulation_axis
+from climsignal.data.axes import MONTH_DAYS, annual_axis, monthly_axis, simulation_axis
 from climsignal.data.forcing import monthly_forcing
 from climsignal.data.preparing import land_fraction
 from climsignal.data.variables import VARIABLES, canonical_name
@@ -23,7 +23,7 @@ from climsignal.synthetic.planted import PLANTED_COOLING, RegionalCooling
 from climsignal.synthetic.scenarios import GREENHOUSE_COLUMN, INPUTS
 from climsignal.synthetic.weather import Weather, WeatherPatterns
 
-_MONTH_SHARES = (np.array([31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31]) / 365).astype(np.float32)
+_MONTH_SHARES = (MONTH_DAYS / 365).astype(np.float32)
 
 ModelChoice = str | SyntheticModel
 

@@ -13,11 +13,12 @@ from climsignal.assessment.pathways.worlds import Draw, World
 from climsignal.assessment.study.goal import Feature
 from climsignal.assessment.study.intervention import Controller, Schedule, legendre
 from climsignal.assessment.study.values import span_length
+from climsignal.data.axes import MONTH_DAYS
 from climsignal.runtime.errors import InputError
 from climsignal.sphere.areas import SPHERE_AREA_M2
 from climsignal.sphere.cells import Cells
 
-_DAYS = np.array([31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31], np.float32)
+_DAYS = MONTH_DAYS.astype(np.float32)
 _CELLS_IN_A_BATCH, _MOST_IN_A_BATCH = 110_000, 125
 # Lasting steps from which a controller learns the response: even aerosol, then that with each tilt.
 _PROBES = np.array([[0.2, 0, 0], [0.2, 0.1, 0], [0.2, 0, 0.1]])
