@@ -1,6 +1,7 @@
 """`emulator evaluate` with every engine, on files like those of GLENS and on real runs."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -71,6 +72,7 @@ def test_the_command_shows_default_and_linear_on_held_out_runs(cli, glens, model
     assert results["crps_map"].dims[-2:] == ("lat", "lon")
     drawn = {path.stem for path in (out / "figures").iterdir()}
     assert {"january", "scatter", "rain-histogram", "importance", "spectra", "forced-response-2"} <= drawn
+    assert not re.search(r">\s*real\s*<", (out / "report.html").read_text())
     assert "--overwrite" in cli("emulator", "evaluate", model, glens.runs, *options).err
 
 

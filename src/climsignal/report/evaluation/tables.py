@@ -72,12 +72,13 @@ def el_nino_and_rain(result: xr.Dataset) -> pd.DataFrame:
         rows["Dry months, 0.1 mm/day or less (%)"] = 100 * result["dry_share"]
         rows["99th percentile of precipitation (mm/day)"] = result["rain_p99"]
     cells = [[label, *values.values] for label, values in rows.items()]
-    return pd.DataFrame(cells, columns=["Statistic", *names(result, "source")])
+    return pd.DataFrame(cells, columns=["Statistic", *map(in_words, names(result, "source"))])
 
 
 def correlations(result: xr.Dataset) -> pd.DataFrame:
     columns = {"Variables": result["pair"]}
-    columns |= {source: result["correlation"].sel(source=source) for source in names(result, "source")}
+    for source in names(result, "source"):
+        columns[in_words(source)] = result["correlation"].sel(source=source)
     for name in names(result, "emulator"):
         columns[f"Map error: {name}"] = result["correlation_rmse"].sel(emulator=name)
     return pd.DataFrame({heading: column.values for heading, column in columns.items()})
