@@ -5,6 +5,7 @@ import pytest
 import xarray as xr
 
 from climsignal.indicator.indicator import Indicator
+from climsignal.runtime.errors import InputError
 from climsignal.sphere.cells import regular_grid
 from climsignal.synthetic.earth import SyntheticEarth
 from climsignal.synthetic.files import write_glens_like
@@ -76,10 +77,8 @@ def test_raw_monthly_glens_files_need_no_preparation(cli, tmp_path):
     assert read(tmp_path / "sai")[1]["predicted_year"][0, -10:].mean() < 2055
 
 
-def test_a_lone_run_shows_no_skill(tmp_path):
-    earth = SyntheticEarth(regular_grid(6, 9))
-    run = earth.simulate(synthetic_forcing(), "high", (2000, 2059), variables=["tas"], annual=True).runs
-    report = fit_ensemble(Indicator(recipe="barnes2020", networks=2, epochs=50), run, tmp_path / "out")
+def test_a_lone_run_shows_no_skill(short_run, tmp_path):
+    report = fit_ensemble(Indicator(recipe="barnes2020", networks=2, epochs=50), short_run, tmp_path / "out")
     metrics, results = read(tmp_path / "out")
     assert "skill is not measured" in report.finding
     assert (metrics["test_mae_years"], metrics["interval90_coverage"], metrics["synthetic"]) == (
@@ -89,3 +88,33 @@ def test_a_lone_run_shows_no_skill(tmp_path):
     )
     assert not results["held_out"].any()
     assert np.isnan(results["detection_year"]).all()
+
+
+@pytest.fixture
+def short_run():
+    earth = SyntheticEarth(regular_grid(6, 9))
+    return earth.simulate(synthetic_forcing(), "high", (2000, 2059), variables=["tas"], annual=True).runs
+
+
+@pytest.mark.parametrize(
+    ("observed", "explain", "message"),
+    [
+        (slice(50, 55), (), "has only 5 years"),
+        (slice(40), (2050,), "no map of 2050 to explain. Choose from 2000 to 2039"),
+        (None, (1997,), "no map of 1997 to explain. Choose from 2000 to 2059"),
+    ],
+)
+def test_what_would_fail_the_analysis_is_refused_before_training(
+    short_run, monkeypatch, tmp_path, observed, explain, message
+):
+    monkeypatch.setattr("climsignal.indicator.trained.train", lambda *_: pytest.fail("It trained."))
+    observations = [short_run.isel(time=observed)] if observed else []
+    with pytest.raises(InputError, match=message):
+        fit_ensemble(Indicator(), short_run, tmp_path / "out", observations, explain=explain)
+
+
+def test_a_year_that_the_runs_lack_is_refused_before_their_maps_are_read(short_run, monkeypatch):
+    indicator = Indicator(recipe="barnes2020", networks=1, epochs=1).fit(short_run)
+    monkeypatch.setattr("climsignal.indicator.inputs.layout.Layout.read", lambda *_: pytest.fail("It read."))
+    with pytest.raises(InputError, match="no map of 2090 to explain"):
+        indicator.apply(short_run, explain=[2050, 2090])

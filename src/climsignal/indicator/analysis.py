@@ -74,7 +74,7 @@ def analyse_fit(
     maps, layout = lesson.maps, trained.layout
     parts = [analyse_runs(trained, maps, lesson.present, control), _baselines(trained, lesson)]
     if lesson.observations:
-        observed = _together([trained.aligner.align(record) for record in lesson.observations])
+        observed = _together(lesson.observations)
         parts.append(_observed(trained, observed, control))
         held = observed.years[observed.present[0] & np.isin(observed.years, trained.years)].tolist()
         if years := explain or [year for year in _PAPER_CASES if year in held] or held[-1:]:

@@ -15,7 +15,7 @@ from climsignal.indicator.dating import date_maps, detect
 from climsignal.indicator.explaining.attribution import attribute
 from climsignal.indicator.explaining.cases import baseline_map, explain_years
 from climsignal.indicator.inputs.layout import Field, Maps
-from climsignal.indicator.inputs.selection import read_named, select
+from climsignal.indicator.inputs.selection import check_explained, read_named, select
 from climsignal.indicator.settings import IndicatorSettings, Recipe, Years
 from climsignal.indicator.trained import Lesson, Trained, learn
 from climsignal.learning.device import choose_device
@@ -60,11 +60,20 @@ class Indicator:
         self._trained: Trained | None = None
         self._lesson: Lesson | None = None
 
-    def fit(self, runs: xr.Dataset, observations: xr.Dataset | Sequence[xr.Dataset] = ()) -> Self:
-        """Learn from an ensemble, monthly or annual. Lasting gaps in `observations` are left out."""
+    def fit(
+        self,
+        runs: xr.Dataset,
+        observations: xr.Dataset | Sequence[xr.Dataset] = (),
+        explain: Sequence[int] = (),
+    ) -> Self:
+        """Learn from an ensemble, monthly or annual. Lasting gaps in `observations` are left out.
+
+        Observations that cannot be aligned, and years that `analyse` could not `explain`, are refused
+        before any training.
+        """
         observed = [observations] if isinstance(observations, xr.Dataset) else observations
         selection = select(runs, self.settings, observed)
-        self._trained, self._lesson = learn(selection, self.device, "synthetic" in runs.attrs)
+        self._trained, self._lesson = learn(selection, self.device, "synthetic" in runs.attrs, explain)
         return self
 
     def analyse(
@@ -92,6 +101,8 @@ class Indicator:
         seed: int | None = None,
     ) -> xr.Dataset:
         """`predict`, `detect` and `explain` at once, with each run's scores. `seed` redraws the null."""
+        if explain:
+            check_explained(explain, runs["year"].values)
         maps = self._aligned(runs, reference, period)
         parts = [explained(self.trained, maps, explain, target)] if explain else []
         results = analyse_runs(self.trained, maps, maps.present, self._read(control), seed)

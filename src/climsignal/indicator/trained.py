@@ -1,6 +1,7 @@
 """All that a fitted indicator knows, how it is learned, and its form on disk."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,7 +18,7 @@ from climsignal.indicator.folds import NEVER_HELD_OUT, Grouping, Split, group_na
 from climsignal.indicator.inputs.alignment import Aligner
 from climsignal.indicator.inputs.climate import Climate
 from climsignal.indicator.inputs.layout import Field, Layout, Maps
-from climsignal.indicator.inputs.selection import Selection
+from climsignal.indicator.inputs.selection import Selection, check_explained
 from climsignal.indicator.networks import Networks
 from climsignal.indicator.settings import IndicatorSettings
 from climsignal.indicator.training.recipes import train
@@ -41,7 +42,7 @@ class Lesson:
     means: np.ndarray  # (run, year, field): area means, from before any removal
     training: TrainingMaps
     split: Split
-    observations: list[Maps]  # As read, not yet aligned
+    observations: list[Maps]  # Aligned
     seconds: float
 
 
@@ -130,8 +131,10 @@ class Trained:
         )
 
 
-def learn(selection: Selection, device: torch.device, synthetic: bool) -> tuple[Trained, Lesson]:
-    """Train on `selection`, whose maps are changed in place."""
+def learn(
+    selection: Selection, device: torch.device, synthetic: bool, explain: Sequence[int]
+) -> tuple[Trained, Lesson]:
+    """Train on `selection`, whose maps are changed in place. The years to `explain` are only checked."""
     started = time.perf_counter()
     settings, layout, maps = selection.settings, selection.layout, selection.maps
     assert settings.years
@@ -149,17 +152,26 @@ def learn(selection: Selection, device: torch.device, synthetic: bool) -> tuple[
     shown = replace(maps, values=np.ascontiguousarray(values[:, rows]), years=maps.years[rows])
     area_share = torch.from_numpy(layout.area_share)
     training = TrainingMaps(torch.from_numpy(shown.values), shown.years, area_share, layout.sizes)
-    folds = train(training, split, settings, device)
     seconds = time.perf_counter() - started
 
-    committee = Committee(tuple(folds), class_centres(*settings.years))
+    # Whatever can refuse the observations comes before the training, and is no part of its time.
     normal = torch.from_numpy(normals.mean(0))
+    climate = Climate.of(torch.from_numpy(values), maps.years, normal, area_share, layout.sizes)
+    observed = [Aligner(settings, layout, climate).align(record) for record in selection.observations]
+    held = [record.years[record.present.any(0)] for record in observed] or [shown.years]
+    check_explained(explain, np.concatenate(held))
+
+    started = time.perf_counter()
+    folds = train(training, split, settings, device)
+    seconds += time.perf_counter() - started
+
+    committee = Committee(tuple(folds), class_centres(*settings.years))
     groups = dict.fromkeys(group_names(maps.labels, split.grouping), NEVER_HELD_OUT)
     present = selection.present[:, rows]
     trained = Trained(
         settings,
         layout,
-        Climate.of(torch.from_numpy(values), maps.years, normal, area_share, layout.sizes),
+        climate,
         committee,
         _calibrate(committee, training, split, present),
         _held_out_noise(committee, training, split, maps.labels),
@@ -167,7 +179,7 @@ def learn(selection: Selection, device: torch.device, synthetic: bool) -> tuple[
         groups | split.fold_of_group,
         synthetic,
     )
-    return trained, Lesson(shown, present, means[:, rows], training, split, selection.observations, seconds)
+    return trained, Lesson(shown, present, means[:, rows], training, split, observed, seconds)
 
 
 def inner_dates(committee: Committee, maps: TrainingMaps, split: Split) -> tuple[np.ndarray, np.ndarray]:

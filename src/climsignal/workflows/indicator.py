@@ -62,7 +62,7 @@ def fit_ensemble(
 ) -> Report:
     """Fit `indicator`, and write the model, its analyses and their report to the folder `out`."""
     with staged(out, overwrite, inputs) as draft, collect_notices() as notices:
-        results = indicator.fit(runs, observations).analyse(control, outlines, explain)
+        results = indicator.fit(runs, observations, explain).analyse(control, outlines, explain)
         metrics = fit_metrics(results)
         report = fit_report(results, metrics, outlines)
         indicator.write(draft)

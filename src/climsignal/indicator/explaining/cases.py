@@ -12,10 +12,9 @@ from climsignal.indicator.explaining.attribution import METHODS, attribute
 from climsignal.indicator.explaining.optimisation import Guide, optimise
 from climsignal.indicator.inputs.alignment import covers
 from climsignal.indicator.inputs.layout import Maps
-from climsignal.indicator.inputs.selection import BASE_YEARS, USUAL_BASE
+from climsignal.indicator.inputs.selection import BASE_YEARS, USUAL_BASE, check_explained
 from climsignal.indicator.settings import Years, span_text
 from climsignal.indicator.trained import Trained
-from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import notify
 
 _LEAST_YEARS_FOR_DEVIATION = 10
@@ -57,11 +56,9 @@ def even_share(trained: Trained) -> xr.DataArray:
 def explain_years(trained: Trained, maps: Maps, years: Sequence[int], target: float | None) -> xr.Dataset:
     """On `case`: each of `years` in each run that has it. `target` is the map's own year unless given."""
     present, cases = maps.present, []
+    check_explained(years, maps.years[present.any(0)])
     for year in dict.fromkeys(years):
         runs = np.flatnonzero(present[:, maps.years == year].any(1))
-        if not runs.size:
-            held = maps.years[present.any(0)]
-            raise InputError(f"There is no map of {year} to explain. Choose from {held[0]} to {held[-1]}.")
         cases += [(int(run), year) for run in runs]
     found = [_explain(trained, maps, present[run], run, year, target) for run, year in cases]
     layout, period = trained.layout, span_text(baseline_period(trained))

@@ -74,6 +74,15 @@ def read_named(layout: Layout, data: xr.Dataset) -> Maps:
         raise InputError(f"{data.attrs['file']}: {problem}" if "file" in data.attrs else problem) from None
 
 
+def check_explained(years: Sequence[int], held: np.ndarray) -> None:
+    """Refuse `years` to explain that are not among those `held`."""
+    for year in years:
+        if year not in held:
+            raise InputError(
+                f"There is no map of {year} to explain. Choose from {held.min()} to {held.max()}."
+            )
+
+
 def _one_scenario(runs: xr.Dataset, wanted: str | None) -> tuple[xr.Dataset, str]:
     if "scenario" not in runs.coords or "simulation" not in runs.dims:
         return runs, wanted or ""
