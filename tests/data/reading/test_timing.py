@@ -226,3 +226,58 @@ def test_cesm_days_and_years_without_bounds_end_at_their_stamps(files):
     assert files.series(files.open(days))[:2] == pytest.approx([270, 300])
     years = files.maps(np.arange(1, 11) * 365, **cesm)
     assert files.dates(files.open(years, "run.cam.h0.TREFHT.2000-2009.nc")) == ("2000", "2009")
+
+
+def once_a_year(files, day, **attributes):
+    return files.maps(day + 365 * np.arange(4), "days since 2001-01-01", calendar="noleap", **attributes)
+
+
+@pytest.mark.parametrize(
+    ("day", "attributes", "month"),
+    [
+        (15.5, {}, "January"),
+        (30, {}, "January"),
+        (59, {}, "March"),
+        (349.5, {}, "December"),
+        (166, {"frequency": "mon"}, "June"),
+        (196.5, {"table_id": "Amon"}, "July"),
+        (0, {"history": "cdo selmon,1 era5.nc data.nc"}, "January"),
+    ],
+)
+def test_one_month_of_each_year_does_not_pass_as_annual_means(files, day, attributes, month):
+    with pytest.raises(InputError, match=rf"data\.nc has one step a year, stamped in {month}.*bounds"):
+        files.open(once_a_year(files, day, **attributes))
+    declared = once_a_year(files, day, **attributes | {"frequency": "yr"})
+    assert files.dates(files.open(declared, "tas_day_mean.nc")) == ("2001", "2004")
+
+
+@pytest.mark.parametrize("day", [0, 181.25, 182.5, 364])
+def test_annual_means_may_keep_the_attributes_of_their_months(files, told, day):
+    assert files.dates(files.open(once_a_year(files, day))) == ("2001", "2004")
+    assert not told()
+    assert files.dates(files.open(once_a_year(files, day, frequency="mon"), "b.nc")) == ("2001", "2004")
+    assert "read as annual means" in told()
+
+
+def test_annual_stamps_may_drift_through_january(files):
+    data = files.maps(365.25 * np.arange(100), "days since 2001-01-01", calendar="noleap")
+    assert files.dates(files.open(data)) == ("2001", "2100")
+
+
+def test_decimal_years_tell_januaries_from_years(files):
+    assert files.dates(files.open(files.maps([1979.5, 1980.5], "year", frequency="mon"))) == ("1979", "1980")
+    with pytest.raises(InputError, match="stamped in January"):
+        files.open(files.maps([1979.042, 1980.042], "year A.D."), "b.nc")
+
+
+@pytest.mark.parametrize("month", [7, ("year", [7, 7])])
+def test_a_month_named_beside_the_years_is_that_month(files, month):
+    data = files.maps([1990, 1991], "").rename(time="year").assign_coords(month=month)
+    assert files.dates(files.open(data)) == ("1990-07", "1991-07")
+    with pytest.raises(InputError, match="not 1 to 12"):
+        files.open(data.assign_coords(month="Jul"), "b.nc")
+
+
+def test_a_table_of_januaries_is_told_how_to_say_so(files):
+    with pytest.raises(InputError, match=r"stamped in January.*`month`"):
+        files.open("date,tas (K)\n2001-01-16,280\n2002-01-16,281\n", "data.csv")

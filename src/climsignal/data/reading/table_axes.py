@@ -16,7 +16,15 @@ from climsignal.data.reading.space import (
     rectilinear,
     scattered,
 )
-from climsignal.data.reading.timing import MOST_YEARS, Clues, Timing, from_dates, from_numbers, intervals
+from climsignal.data.reading.timing import (
+    DATE_PARTS_REMEDY,
+    MOST_YEARS,
+    Clues,
+    Timing,
+    from_dates,
+    from_numbers,
+    intervals,
+)
 from climsignal.data.tables import Table
 from climsignal.runtime.errors import InputError
 from climsignal.sphere.cells import Cells
@@ -56,7 +64,7 @@ def row_times(table: Table, keys: Mapping[str, str], variables: Collection[str])
     stamps, steps = np.unique(
         from_dates(year, month, np.where(day > 0, day, 15), calendar), return_inverse=True
     )
-    clues = Clues(table.path, written_by_cesm=bool(CESM_VARIABLES & set(variables)))
+    clues = Clues(table.path, written_by_cesm=bool(CESM_VARIABLES & set(variables)), remedy=DATE_PARTS_REMEDY)
     if len(stamps) > 1 and _one_date_a_month(stamps, np.unique(year * 12 + month), len(np.unique(day))):
         stamps, steps = np.unique(stamps[steps] // 1 + 0.5, return_inverse=True)
     return intervals(stamps, None, calendar, clues), steps

@@ -11,6 +11,7 @@ from climsignal.data.reading.identity import CESM_VARIABLES
 from climsignal.data.reading.stores import attribute, is_cf_axis, numbers, texts
 from climsignal.data.reading.timing import (
     CALENDARS,
+    DATE_PARTS_REMEDY,
     Clues,
     Frequency,
     Timing,
@@ -28,6 +29,7 @@ _FREQUENCIES: dict[Frequency, str] = {
     "submonthly": r"day|daily|day_\d+|p1d|\d+hr\w*|hour_\d+",
     "annual": r"yr|year|year_1|yearly|ann|annual|p1y",
 }
+_MONTHLY = r"(a|l|o|li|oi|si|e|aer)?mon|month|monthly|p1m"
 
 
 @dataclass(frozen=True)
@@ -58,12 +60,16 @@ def find_time_axis(dataset: xr.Dataset, path: Path, cesm_case: bool) -> TimeAxis
     elif _is_climatology(time):
         return TimeAxis(dim, [_undated(time.size)])
     else:
+        frequency = _stated_frequency(dataset, path, dim)
         clues = Clues(
             path,
-            _stated_frequency(dataset, path, dim),
+            frequency,
             cesm_case or _looks_like_cesm(dataset, calendar),
             annual_history=attribute(dataset, "time_period_freq") == "year_1",
             original_axis="bounds" in time.attrs,
+            once_a_year=frequency == "annual" or _is_labelled_yearly(dataset),
+            once_monthly=_is_labelled_monthly(dataset, path),
+            months_selected=bool(re.search(r"\bsel(mon|month|seas|season),", attribute(dataset, "history"))),
         )
         stamps = _months(time, attribute(time, "units"), calendar, path).ravel()
         axis = TimeAxis(dim, [intervals(stamps, _bounds(dataset, name, calendar, path), calendar, clues)])
@@ -128,6 +134,17 @@ def _stated_frequency(dataset: xr.Dataset, path: Path, dim: str | None) -> Frequ
     return next(matches, None)
 
 
+def _is_labelled_yearly(dataset: xr.Dataset) -> bool:
+    stated = attribute(dataset, "frequency").lower()
+    return bool(attribute(dataset, "season") or re.fullmatch(_FREQUENCIES["annual"], stated))
+
+
+def _is_labelled_monthly(dataset: xr.Dataset, path: Path) -> bool:
+    keys = ("frequency", "table_id", "time_period_freq", "time_coverage_resolution")
+    labels = " ".join([path.stem, *(attribute(dataset, key) for key in keys)]).lower()
+    return any(re.fullmatch(_MONTHLY, word) for word in re.split(r"[._ ]", labels))
+
+
 def _months(variable: xr.Variable, units: str, calendar: str, path: Path) -> np.ndarray:
     if variable.dtype.kind == "M":
         variable = variable.astype("datetime64[s]").astype(str)
@@ -163,14 +180,19 @@ def _from_year_variable(dataset: xr.Dataset, year: xr.Variable, calendar: str, p
         year if year.dtype.kind in "iuf" else year.astype(float), "years", calendar, path
     ).ravel()
     month, day = (dataset.variables.get(name) for name in ("month", "day"))
-    if month is not None and month.dims == year.dims:
+    once_a_year = len(np.unique(stamps // 12)) == len(stamps)
+    if month is not None and month.dims in ((), year.dims):
+        if month.dtype.kind not in "iuf" or not np.isin(numbers(month), range(1, 13)).all():
+            raise InputError(f"{path} has a `month` beside its years that is not 1 to 12. Number the months.")
         days = numbers(day).ravel() if day is not None and day.dims == year.dims else np.array(15)
         stamps = from_dates(stamps // 12, numbers(month).ravel(), days, calendar)
+        if once_a_year and not days.ndim:
+            return TimeAxis(dim, [Timing.of_steps("monthly", stamps // 1, calendar)])
     elif "month" in dataset.sizes:
         counted = month is not None and month.dtype.kind in "iuf" and month.values.min() > 0
         offsets = dataset["month"].values - 1 if counted else range(dataset.sizes["month"])
         timings = [Timing.of_steps("monthly", stamps // 12 * 12 + offset, calendar) for offset in offsets]
         return TimeAxis(dim, timings, "month")
-    elif len(np.unique(stamps // 12)) == len(stamps):
+    elif once_a_year:
         return TimeAxis(dim, [Timing.of_steps("annual", stamps // 12, calendar)])
-    return TimeAxis(dim, [intervals(stamps, None, calendar, Clues(path))])
+    return TimeAxis(dim, [intervals(stamps, None, calendar, Clues(path, remedy=DATE_PARTS_REMEDY))])

@@ -6,6 +6,7 @@ every calendar.
 
 import re
 import warnings
+from calendar import month_name
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -22,6 +23,7 @@ Frequency = Literal["submonthly", "monthly", "annual", "undated"]
 MOST_YEARS = 25_000
 DAYS_A_MONTH = 365.25 / 12
 CALENDARS = ("standard", "proleptic_gregorian", "julian", "noleap", "all_leap", "360_day")
+DATE_PARTS_REMEDY = "Date one month by `year` and `month` with no day, and annual means by `year` alone."
 
 _MONTH_LETTERS = "JFMAMJJASOND"
 _OTHER_NAMES = {"": "standard", "gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}
@@ -77,6 +79,17 @@ class Clues:
     """CESM wrote these annual means itself."""
     original_axis: bool = False
     """The time axis still names its bounds, so nobody has replaced its stamps."""
+    once_a_year: bool = False
+    """It is known to hold annual or seasonal means."""
+    once_monthly: bool = False
+    """It is labelled as monthly data, as annual means made from them may still be."""
+    months_selected: bool = False
+    """Its history shows that some months of the year were picked out."""
+    remedy: str = (
+        "Keep its time bounds, or give all months and choose with --season. If it does hold annual means, "
+        "set its attribute `frequency` to `yr`."
+    )
+    """How to say what a step a year stands for."""
 
 
 def calendar_name(given: str) -> str:
@@ -181,6 +194,8 @@ def _from_decimal_years(years: np.ndarray, calendar: str) -> np.ndarray:
         lengths = month_lengths(spans, calendar).reshape(-1, 12)
         edges = spans // 12 + ((lengths.cumsum(1) - lengths) / lengths.sum(1, keepdims=True)).ravel()
         return np.interp(years, np.append(edges, edges[-12] + 1), np.append(spans, spans[-1] + 1))
+    if years.size > 1 and np.ptp(years % 1) == 0 and years.flat[0] % 0.5 == 0:
+        return years // 1 * 12 + 6  # 1979 and 1979.5 name the year, and not its January or July.
     # 1850.08 is the start of February, rounded.
     at_starts = np.abs(months - months.round()).max() < 0.15
     return (months.round() if at_starts else np.floor(months)) + 0.5
@@ -198,7 +213,9 @@ def intervals(stamps: np.ndarray, bounds: np.ndarray | None, calendar: str, clue
         off_centre = np.median(np.abs(bounds.mean(axis=1) - stamps))
         if off_centre > 1.1 * max(width, spacing or 0):
             notify(f"{clues.path.name}: the time bounds lie far from their stamps, and are ignored.")
-        elif not _guessed(bounds, width) and not _spoilt_by_averaging(bounds, width, off_centre, spacing):
+        elif _spoilt_by_averaging(bounds, width, off_centre, spacing):
+            clues = replace(clues, once_a_year=True)
+        elif not _guessed(bounds, width):
             return _from_bounds(bounds, width, spacing, calendar, clues.path)
     if spacing is None:
         spacing = {"submonthly": 1 / DAYS_A_MONTH, "annual": 12}.get(clues.frequency or "", 1)
@@ -294,11 +311,33 @@ def _years(stamps: np.ndarray, calendar: str, clues: Clues) -> Timing:
     if (stamps % 12 == 0).all() and (named_earlier or (clues.annual_history and clues.original_axis)):
         notify("CESM stamps a year's mean with the next 1 January, so such files are dated a year earlier.")
         years -= 1
-    elif (month := int(np.median(stamps % 12)) + 1) not in (1, 6, 7, 12) or (stamps % 12 == 11).all():
-        notify(
-            f"{clues.path.name} has one step a year, stamped in month {month}. It is read as annual means."
-        )
+    elif not clues.once_a_year:
+        _check_annual(stamps % 12, clues)
     return Timing.of_steps("annual", years, calendar)
+
+
+def _check_annual(places: np.ndarray, clues: Clues) -> None:
+    """Refuse stamps, in months from 1 January, that suggest one month of each year.
+
+    They are not read as that month, because a season's mean has the stamp of its middle month.
+    """
+    place = float(np.median(places))
+    stamped = f"has one step a year, stamped in {month_name[int(place) + 1]}"
+    # Steps of a fixed length drift through the calendar, so one usual stamp is enough.
+    usual = bool((np.abs(places[:, None] - (0, 6, 12)) < 0.1).any())
+    # CESM's months, stamped at their ends, average to the middle of July.
+    one_summer_month = clues.once_monthly and not clues.written_by_cesm and abs(place % 1 - 0.5) < 0.1
+    if clues.months_selected or (not usual and (one_summer_month or not 5 <= place < 7)):
+        cause = " Its history shows a selection of months." * clues.months_selected
+        raise InputError(
+            f"{clues.path} {stamped}, and no time bounds, so it seems to hold one month or season of each "
+            f"year and not annual means.{cause} {clues.remedy}"
+        )
+    if clues.once_monthly or not usual:
+        notify(
+            f"{clues.path.name} {stamped}{', and is labelled monthly' * clues.once_monthly}. It is read as "
+            "annual means, which is wrong if it holds only that month."
+        )
 
 
 def _stamped_at_end(stamps: np.ndarray, calendar: str, clues: Clues) -> bool:
