@@ -3,6 +3,7 @@ import pytest
 
 from climsignal import InputError
 from climsignal.data.forcing import monthly_forcing, read_forcing
+from climsignal.runtime.notices import collect_notices
 
 CLEAN = "scenario,year,co2_ppm,aod\nssp245,2015,1400.5,0.25\nssp245,2016,1403,-0.5\n"
 
@@ -76,3 +77,55 @@ def test_the_ipcc_table(shared_data):
 
 def test_years_may_be_dated_by_their_middle(read):
     assert read("scenario,year,co2\nssp245,2015.5,400\nssp245,2016.5,403\n")["year"].tolist() == [2015, 2016]
+
+
+HISTORY = "scenario,member,year,month,erf\n" + "".join(f"Historical,,{2012 + n},,{n}\n" for n in range(3))
+
+
+@pytest.mark.parametrize(
+    ("rows", "januaries"),
+    [
+        ("ssp245,,2015,,7\n", [0, 1, 2, 7]),
+        ("ssp245,,2014,,6\nssp245,,2015,,7\n", [0, 1, 6, 7]),
+        ("ssp245,,2015,1,7\nssp245,,2015,2,8\n", [0, 1, 2, 7]),
+        ("ssp245,,2014,12,6\nssp245,,2015,1,7\n", [0, 1, 2, 7]),
+        ("ssp245,r2,2015,,7\nssp245,r1,2015,,8\n", [0, 1, 2, 7]),
+        ("ssp245,,2015,,7\nhistorical,r2,2014,,5\n", [5, 7]),
+        ("ssp245,,2014,,6\nssp245,,2015,,7\nhistorical,,2014,,\n", [0, 1, 6, 7]),
+    ],
+    ids=["follows", "overlaps", "monthly", "within-a-year", "member", "own-history", "unused-blank"],
+)
+def test_historical_rows_go_before_a_scenario_that_continues_them(read, rows, januaries):
+    with collect_notices() as notices:
+        forcing = monthly_forcing(read(HISTORY + rows), "ssp245", ["erf"], "r2")
+    assert forcing.values[::12, 0].tolist() == januaries
+    assert (np.diff(forcing["year"] * 12 + forcing["month"]) == 1).all() and forcing["year"][-1] == 2015
+    assert "ssp245 continues the historical rows" in notices[0]
+
+
+@pytest.mark.parametrize(("scenario", "year"), [("ssp245", 2013), ("piControl", 2015), ("hist-nat", 2015)])
+def test_other_experiments_get_no_history(read, scenario, year):
+    assert monthly_forcing(read(f"{HISTORY}{scenario},,{year},,7\n"), scenario, ["erf"]).sizes["time"] == 12
+
+
+def test_a_gap_after_the_historical_rows_is_noted(read):
+    with collect_notices() as notices:
+        assert monthly_forcing(read(HISTORY + "g6,,2020,,7\n"), "g6", ["erf"]).sizes["time"] == 12
+    assert "end in 2014 and g6 starts in 2020" in notices[0]
+
+
+def test_a_fault_in_the_history_is_named(read):
+    with pytest.raises(InputError, match="no value of erf for 2013 in scenario Historical"):
+        monthly_forcing(read(HISTORY.replace(",,1\n", ",,\n") + "ssp245,,2015,,7\n"), "ssp245", ["erf"])
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("ssp245,,2015,,7\nssp245,,2016,1,7\n", "no month for 2015 in scenario ssp245"),
+        ("ssp245,,2015,,7\nhistorical,r2,2012,,5\n", "gap between Historical and ssp245 for member r2"),
+    ],
+)
+def test_rows_that_cannot_be_joined_are_refused(read, rows, message):
+    with pytest.raises(InputError, match=message):
+        monthly_forcing(read(HISTORY + rows), "ssp245", ["erf"], "r2")

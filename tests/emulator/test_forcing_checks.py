@@ -1,6 +1,7 @@
 """What a scenario may ask of an emulator, and how its forcing is remembered."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from hypothesis import given
@@ -70,3 +71,22 @@ def test_a_late_start_joins_the_same_response(trained, table):
 def test_years_past_the_table_need_held_forcing(trained, table):
     with pytest.raises(InputError, match="--hold-forcing"):
         trained.run(table, "high", (2140, 2160))
+
+
+@pytest.mark.parametrize("eruption", [0, 0.1])
+def test_historical_rows_give_the_climate_of_a_table_written_in_full(fit, table, eruption):
+    names = ["high", "overshoot", "sai-steps"]
+    whole = table[table["scenario"].isin(names)]
+    whole = whole.assign(aod=whole["aod"].mask(whole["year"] == 2012, eruption))
+    history = whole.query("scenario == 'high' and year < 2015").assign(scenario="historical")
+    split = pd.concat([history, whole.query("year >= 2015")], ignore_index=True)
+    # Scenarios without aerosol leave its column blank.
+    split["aod"] = split["aod"].where(split.groupby("scenario")["aod"].transform("any"))
+    for trained_on, asked in ((names, names[::2]), (names[:2], names[:1])):
+        one, other = (fit(trained_on, ["erf_total_wm2"], forcing) for forcing in (whole, split))
+        assert one.settings.inputs == other.settings.inputs
+        for name in asked:
+            xr.testing.assert_allclose(
+                one.forced_response(whole, name, (2015, 2030)),
+                other.forced_response(split, name, (2015, 2030)),
+            )

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +12,14 @@ import xarray as xr
 from climsignal.data.axes import monthly_axis
 from climsignal.data.tables import HEADINGS, Table, column_key, read_table
 from climsignal.runtime.errors import InputError
+from climsignal.runtime.notices import notify
 
 AEROSOL_COLUMNS = ("aod", "aod_north_south", "aod_equator_pole")
 
 _KEYS = ("scenario", "member", "year", "month")
 _MISSING_CODES = (-999, -999.9, -999.99, -9999, -99.99, -99999)
+# Experiments that do not branch from the end of the historical run, whatever their years.
+_WITHOUT_HISTORY = re.compile(r"(esm-)?(hist|pi-?control|abrupt|1pct|amip)")
 
 
 def scenario_key(name: str) -> str:
@@ -60,7 +64,11 @@ def _read_times(table: Table, found: dict[str, str | None]) -> dict[str, pd.Seri
         times = {"year": years.astype(int) if mid_year else table.whole_numbers(found["year"])}
         if (wrong := ~times["year"].between(0, 9999)).any():
             table.refuse(found["year"], wrong, "is not a year. Write years from 0 to 9999.")
-        return times | ({"month": table.months(found["month"])} if found["month"] else {})
+        if found["month"]:
+            # Annual rows, such as the historical ones before a monthly scenario, leave it blank.
+            dated = replace(table, cells=table.cells[table.cells[found["month"]] != ""])
+            times["month"] = dated.months(found["month"])
+        return times
     dates = table.dates(str(found["date"]))[["year", "month"]].astype(int)
     return dict(dates if dates["month"].nunique() > 1 else dates[["year"]])
 
@@ -71,12 +79,71 @@ def monthly_forcing(
     """One scenario's `columns` as (time, input), for every month from its first row to its last.
 
     An annual value holds for its twelve months. Rows that name no member serve the members that have none.
+    The historical rows come first, if the scenario continues them.
     """
     source = table.attrs.get("source", "The forcing table")
-    headings = [_heading(table, column, source) for column in columns]
     rows = _member_rows(_scenario_rows(table, scenario, source), member, f"{source}, scenario {scenario},")
-    monthly = "month" in rows and bool(rows["month"].notna().all())
-    steps = rows["year"].to_numpy(int) * 12 + rows["month"].to_numpy(int) - 1 if monthly else rows["year"]
+    own, past = _by_month(rows, scenario, columns, source), history_before(table, rows)
+    if past.empty:
+        _note_gap(table, rows)
+        return own
+    name, start = past["scenario"].iloc[0], _first_months(rows).min()
+    past = _member_rows(past, member, f"{source}, scenario {name},")
+    earlier = _by_month(past, name, columns, source)
+    if _last_months(past).max() + 1 < start:
+        raise InputError(
+            f"{source} has a gap between {name} and {scenario} for member {member}. "
+            "Fill it; none is interpolated."
+        )
+    notify(f"In the forcing table, {scenario} continues the historical rows, which are put before it.")
+    return xr.concat([earlier.isel(time=slice(start - _first_months(past).min())), own], "time")
+
+
+def history_before(table: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
+    """The historical rows that go before a scenario's `rows`: none, unless it takes over from them."""
+    past = _history(table, rows)
+    if past.empty:
+        return past
+    start, end = _first_months(rows).min(), _last_months(past).max()
+    return past[(_first_months(past) < start) & (start <= end + 1) & (_last_months(rows).max() >= end)]
+
+
+def _history(table: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
+    """All historical rows that the scenario of `rows` could continue."""
+    if rows.empty or _WITHOUT_HISTORY.match(key := scenario_key(rows["scenario"].iloc[0])):
+        return table.iloc[:0]
+    spellings = {scenario_key(name): name for name in table["scenario"].unique()}
+    wanted = ["esm-hist"] * key.startswith("esm-") + ["historical", "hist"]
+    return table[table["scenario"].isin([spellings[name] for name in wanted if name in spellings][:1])]
+
+
+def _note_gap(table: pd.DataFrame, rows: pd.DataFrame) -> None:
+    past = _history(table, rows)
+    if len(past) and _last_months(past).max() + 1 < _first_months(rows).min():
+        notify(
+            f"The forcing table's historical rows end in {past['year'].max()} and {rows['scenario'].iloc[0]} "
+            f"starts in {rows['year'].min()}, so they are not put before it. Fill the gap to use them."
+        )
+
+
+def _first_months(rows: pd.DataFrame) -> np.ndarray:
+    """The first month that each row covers, counted from year 0."""
+    return (rows["year"] * 12 + (rows["month"].fillna(1) - 1 if "month" in rows else 0)).to_numpy(int)
+
+
+def _last_months(rows: pd.DataFrame) -> np.ndarray:
+    return (rows["year"] * 12 + (rows["month"].fillna(12) - 1 if "month" in rows else 11)).to_numpy(int)
+
+
+def _by_month(rows: pd.DataFrame, scenario: str, columns: Sequence[str], source: str) -> xr.DataArray:
+    headings = [_heading(rows, column, source) for column in columns]
+    monthly = "month" in rows and bool(rows["month"].notna().any())
+    if monthly and rows["month"].isna().any():
+        raise InputError(
+            f"{source} has no month for {rows['year'][rows['month'].isna()].iloc[0]} in scenario {scenario}, "
+            "whose other rows have one. Give a month in all of its rows, or in none."
+        )
+    steps = _first_months(rows) if monthly else rows["year"]
     # A row that is merely repeated does no harm.
     series = rows[list(dict.fromkeys(headings))].astype(float).assign(_step=steps).drop_duplicates()
     series = series.set_index("_step").sort_index()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from climsignal.data.forcing import AEROSOL_COLUMNS, monthly_forcing, scenario_key
+from climsignal.data.forcing import AEROSOL_COLUMNS, history_before, monthly_forcing, scenario_key
 from climsignal.emulator.aerosol import Background
 from climsignal.emulator.schedule import Schedule
 from climsignal.runtime.errors import InputError
@@ -74,11 +74,12 @@ class Drivers:
 
 
 def aerosol_columns_in_use(table: pd.DataFrame | None, scenarios: Sequence[str]) -> list[str]:
-    """The aerosol columns that are not all zero or empty in these scenarios."""
+    """The aerosol columns that are not all zero or empty in these scenarios and their history."""
     if table is None:
         return []
-    rows = _rows(table, scenarios)
-    return [column for column in AEROSOL_COLUMNS if column in rows and rows[column].fillna(0).any()]
+    parts = [_rows(table, [scenario]) for scenario in set(scenarios)]
+    parts += [history_before(table, rows) for rows in parts]
+    return [c for c in AEROSOL_COLUMNS if c in table and any(rows[c].fillna(0).any() for rows in parts)]
 
 
 def states_aerosol(table: pd.DataFrame | None, scenario: str) -> bool:
@@ -98,10 +99,11 @@ def table_members(table: pd.DataFrame, scenario: str) -> list[str | None]:
 
 
 def _read(table: pd.DataFrame, scenario: str, columns: Sequence[str], member: str | None) -> Schedule:
-    """Whole years of the table. An aerosol column that the scenario does not use is zero."""
-    used = aerosol_columns_in_use(table, [scenario])
-    unused = {column: 0.0 for column in columns if column in AEROSOL_COLUMNS and column not in used}
-    monthly = monthly_forcing(table.assign(**unused), scenario, list(columns), member)
+    """Whole years of the table. An aerosol column is zero in each scenario that does not use it."""
+    # Scenario by scenario, so that a control and an injection remember the same historical eruptions.
+    depths = table.reindex(columns=[column for column in columns if column in AEROSOL_COLUMNS])
+    used = depths.fillna(0).ne(0).groupby(table["scenario"].map(scenario_key).to_numpy()).transform("any")
+    monthly = monthly_forcing(table.assign(**depths.where(used, 0.0)), scenario, list(columns), member)
     months, years = monthly["month"].values, monthly["year"].values
     start, stop = (13 - months[0]) % 12, len(months) - months[-1] % 12
     if stop <= start:
