@@ -198,3 +198,27 @@ def test_the_finding_leads_with_temperature_and_names_only_inputs_that_varied(si
     emulator = fit(runs.assign(other=runs["tas"] ** 2), no_aerosol, variables=["other", "tas"])
     finding = fit_report(overview(emulator)).finding
     assert "responds to erf_total_wm2, aod. " in finding and "monthly tas" in finding
+
+
+def test_aerosol_with_the_wrong_sign_is_refused(injected, simulate, table):
+    flipped, message = table.assign(aod=-table["aod"]), r"aod of -0\.\d+ in \d{4}.*sign"
+    long_before = table.assign(aod=table["aod"].mask(table["year"] == 2030, -0.1))
+    for wrong in (flipped, long_before):
+        with pytest.raises(InputError, match=message):
+            injected.run(wrong, "sai-ramp", LATE)
+    with pytest.raises(InputError, match=message):
+        fit(simulate("high", "sai-ramp"), flipped)
+    with pytest.raises(InputError, match=message):
+        injected.align(simulate("sai-ramp"), flipped)
+    with pytest.raises(InputError, match=message):
+        injected.step(injected.start(table, "high", 2030), {"aod": -0.1})
+
+
+def test_depth_may_fall_below_the_background_as_far_as_the_runs_own(simulate, no_aerosol, tmp_path):
+    runs = whole_column(simulate("high", "sai-ramp", depth=True))
+    runs["AODVIS"] -= 0.06 * ((runs["year"] == 2016) & (runs["month"] == 3) & (runs["scenario"] != "high"))
+    emulator = fit(runs, no_aerosol, aerosol="AODVIS")
+    own = training_forcing(emulator)
+    assert own["aod"].min() < -0.05
+    fit(runs, own, aerosol="AODVIS").save(tmp_path / "model")
+    assert np.isfinite(Emulator.load(tmp_path / "model").run(own, "sai-ramp", LATE)["tas"]).all()

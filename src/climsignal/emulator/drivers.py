@@ -1,13 +1,14 @@
 """Turn a forcing table into the schedules that an emulator is driven by."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from climsignal.data.forcing import AEROSOL_COLUMNS, history_before, monthly_forcing, scenario_key
-from climsignal.emulator.aerosol import Background
+from climsignal.emulator.aerosol import CLEAN_STRATOSPHERE, Background
+from climsignal.emulator.runs import Run
 from climsignal.emulator.schedule import Schedule
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import notify
@@ -26,6 +27,8 @@ class Drivers:
     history: np.ndarray
     background: Background | None = None
     """What aerosol depth in the runs' own files is measured from."""
+    lowest_depth: float = 0.0
+    """The least mean depth in those files, where their noise took it below the background."""
 
     @classmethod
     def learn(
@@ -53,6 +56,24 @@ class Drivers:
         months = min(variant.inputs.shape[1] for variant in variants)
         inputs = np.concatenate([variant.inputs[:, :months] for variant in variants])
         return Schedule(scenario, self.columns, variants[0].first_year, inputs)
+
+    def measured_from(self, background: Background, runs: Sequence[Run]) -> "Drivers":
+        """These drivers, for `runs` that have their own aerosol."""
+        column = self.columns.index("aod")
+        lowest = min(run.schedule.between(run.first_year, run.last_year)[..., column].min() for run in runs)
+        return replace(self, background=background, lowest_depth=min(float(lowest), 0.0))
+
+    def check_depth(self, schedule: Schedule) -> None:
+        """Refuse a mean aerosol depth further below the background than a clean stratosphere is deep."""
+        if "aod" not in self.columns:
+            return
+        depth = schedule.inputs[..., self.columns.index("aod")].min(0)
+        if depth.min() < (least := self.lowest_depth - CLEAN_STRATOSPHERE):
+            raise InputError(
+                f"The forcing of {schedule.scenario} has an aod of {depth.min():.3g} in "
+                f"{schedule.first_year + depth.argmin() // 12}. That is optical depth above a clean "
+                f"background, and cannot be below {least:.2g}. Check its sign: an injection is positive."
+            )
 
     def _with_history(self, given: Schedule, first_year: int) -> Schedule:
         given.months(first_year, first_year)

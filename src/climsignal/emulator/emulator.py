@@ -145,7 +145,9 @@ class Emulator:
                     f"{scenario} has aerosol in the column {column}, which this emulator was not trained on, "
                     "so nothing was learned about it. Train on runs in which it varies."
                 )
-        return self.fitted.drivers.schedule(forcing, scenario, first_year)
+        schedule = self.fitted.drivers.schedule(forcing, scenario, first_year)
+        self.fitted.drivers.check_depth(schedule)
+        return schedule
 
     def check_inputs(self, schedule: Schedule, years: tuple[int, int]) -> np.ndarray:
         """Refuse what was not learned about; else mark the (variant, year) pairs that extrapolate."""
@@ -237,6 +239,7 @@ class Emulator:
         settings = {
             "emulator": self.settings.model_dump(),
             "spin_up_year": fitted.drivers.first_year,
+            "lowest_depth": fitted.drivers.lowest_depth,
             "summary": fitted.engine.summary,
         }
         fields = fitted.layout.to_dataset().assign(
@@ -265,9 +268,10 @@ class Emulator:
             settings, layout = emulator.settings, Layout.from_dataset(saved.fields)
             clean, history = saved.fields.get("clean_aerosol"), saved.fields["forcing_history"].values
             background = None if clean is None else Background(int(clean.attrs["first_year"]), clean.values)
+            lowest_depth = saved.settings.get("lowest_depth", 0.0)
             emulator._fitted = Fitted(
                 layout,
-                Drivers(settings.inputs, saved.settings["spin_up_year"], history, background),
+                Drivers(settings.inputs, saved.settings["spin_up_year"], history, background, lowest_depth),
                 Coverage(settings.inputs, saved.fields["training_memory"].values),
                 TrainingRecord.from_dataset(saved.fields),
                 _ENGINES[settings.model].restore(
@@ -306,6 +310,8 @@ class Emulator:
                 inputs[..., columns.index(column)] = values[:, None] if values.ndim == 1 else values
             elif values.any():
                 raise InputError(f"This emulator was not trained on {column}. It takes {', '.join(columns)}.")
+        if "aod" in replaced:
+            self.fitted.drivers.check_depth(replace(state.schedule, first_year=state.year, inputs=inputs))
         memory = remember(inputs, columns, state.memory)
         self.fitted.coverage.check(memory.mean(1), state.schedule.scenario)
         outside = self.fitted.coverage.outside(memory.mean(1)) | self._unknown_dates(state.year)

@@ -80,7 +80,9 @@ def gather_training(
         depths = read_depths(runs, ensemble, settings.aerosol)
         background = Background.of(depths, settings.aerosol)
         runs = with_own_aerosol(depths, background, settings.aerosol)
-        drivers = replace(drivers, background=background)
+        drivers = drivers.measured_from(background, runs)
+    for run in runs:
+        drivers.check_depth(run.schedule)
     data = RunSet(layout, runs, reader)
     if settings.responds_to_forcing:
         check_learnable(data)
@@ -109,6 +111,8 @@ def gather_like(
     reader = FieldReader(ensemble, layout.variables)
     stretches, valid, _ = _scan(reader)
     runs = _runs(stretches, table, settings, drivers)
+    for run in runs:
+        drivers.check_depth(run.schedule)
     if settings.aerosol and drivers.background:
         depths = read_depths(runs, ensemble, settings.aerosol)
         runs = with_own_aerosol(depths, drivers.background, settings.aerosol)
