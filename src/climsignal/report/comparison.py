@@ -12,7 +12,7 @@ from climsignal.report.page import Report
 from climsignal.report.style import COLOURS, GREY, new_figure
 
 _ENDINGS = {"epochs": "its budget", "time": "the clock", "divergence": "divergence", "": "–"}
-_LABEL_BACKING = {"facecolor": "white", "linewidth": 0, "pad": 1}
+_LABEL_STYLE: dict[str, Any] = {"fontsize": 9, "va": "center", "bbox": {"fc": "white", "lw": 0, "pad": 1}}
 _MARKERS = "osD^vP<X>"
 
 
@@ -62,9 +62,12 @@ def _add_models(report: Report, result: xr.Dataset) -> None:
         "Models side by side",
         f"Held out from every model: {result.attrs['held_out']}. One step ahead, a model is given the "
         "true months before; running freely, it is given the forcing alone. Errors are weighted by area.",
-        "Persistence carries last month's true anomaly forward. The noise floor is what weather alone "
-        "leaves: no free run can be expected to beat it. CRPS scores the members as a distribution; for "
-        "a model without noise it equals the MAE.",
+        "Persistence carries last month's true anomaly forward, and climatology is the calendar month's mean "
+        "over the other years that are scored. The noise floor is what weather alone leaves: no free run "
+        "can be expected to beat it.",
+        "MAE and MaxAE are the mean and largest absolute error; MARE and MaxARE are the same, relative to "
+        "the true value. CRPS scores the members as a distribution; for a model without noise it equals "
+        "the MAE. Spread over skill should be 1.",
     )
     headline = _headline_scenario(result)
     report.figure(
@@ -142,16 +145,22 @@ def _model_bars(scores: xr.Dataset) -> Figure:
         axes, ((v, p) for v in variables for p in panels), strict=True
     ):
         values = score.sel(variable=name)
-        bars = ax.barh(models, values.sel(predictor=models), color=COLOURS[: len(models)])
-        ax.bar_label(bars, fmt="%.3g", padding=4, fontsize=9, bbox=_LABEL_BACKING)
-        ax.margins(x=0.2)
-        if np.isfinite(level := values.sel(predictor=baseline).item()):
+        errors, level = values.sel(predictor=models).values, values.sel(predictor=baseline).item()
+        ax.barh(models, errors, color=COLOURS[: len(models)])
+        for row in np.flatnonzero(np.isfinite(errors)):
+            # Past the baseline too, or its line would strike through the digits.
+            end = (np.fmax(errors[row], level), row)
+            ax.annotate(
+                f"{errors[row]:#.3g}".rstrip("."), end, (4, 0), textcoords="offset points", **_LABEL_STYLE
+            )
+        ax.margins(x=0.3)
+        if np.isfinite(level):
             style = ":" if baseline == "persistence" else "--"
             legend[baseline.replace("_", " ").capitalize()] = ax.axvline(
                 level, color="black", linestyle=style
             )
         ax.set(xlabel=_with_units(scores, name), title=title if name == variables[0] else "")
-        ax.locator_params(axis="x", nbins=3)
+        ax.locator_params(axis="x", nbins=4)
         ax.yaxis.set_inverted(True)
         ax.grid(False, axis="y")
     figure.legend(legend.values(), legend, loc="outside upper center", ncols=2, frameon=False)
@@ -184,12 +193,19 @@ def _add_layers(report: Report, result: xr.Dataset) -> None:
 
 def _layer_chart(result: xr.Dataset) -> Figure:
     layers, variables = result["layer"].values.tolist(), result["variable"].values
-    figure, axes = new_figure(1, 2, height=1.4 + 0.24 * len(layers), sharey=True)
+    row_inches = max(0.24, 0.07 * (len(variables) + 1))
+    figure, axes = new_figure(1, 2, height=1.4 + row_inches * len(layers), sharey=True)
+    # Each variable has its own line within a layer's row, so that equal ratios do not hide each other.
+    rows, offsets = np.arange(len(layers)), np.linspace(-0.5, 0.5, len(variables) + 2)[1:-1]
     for ax, (score, title) in zip(axes, (("mae", "Mean"), ("max_ae", "Largest")), strict=True):
         ratios = result[f"layer_relative_{score}"]
         for index, name in enumerate(variables):
             marker = _MARKERS[index % len(_MARKERS)]
-            ax.plot(ratios.sel(variable=name), layers, marker, markersize=5, label=name)
+            ax.plot(ratios.sel(variable=name), rows + offsets[index], marker, markersize=5, label=name)
+        ax.set_yticks(rows, layers)
+        ax.grid(False, axis="y")
+        for row in rows[::2]:
+            ax.axhspan(row - 0.5, row + 0.5, color=GREY, alpha=0.1, linewidth=0, zorder=0)
         ax.axvline(1, color=GREY, linewidth=1, zorder=1)
         if ratios.max() > 4:
             ax.set_xscale("log")

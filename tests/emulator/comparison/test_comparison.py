@@ -78,7 +78,9 @@ def test_with_one_member_the_years_held_out_are_hidden_from_training():
 
 def test_differences_are_compared_with_and_without_dropout():
     runs = simulate(["high", "sai-steps"], (2030, 2033), 3)
-    result = compare(runs, FORCING, difference=True, width=8, epochs=1, device="cpu")
+    with collect_notices() as notices:
+        result = compare(runs, FORCING, difference=True, width=8, epochs=1, device="cpu")
+    assert any("injection runs minus their controls" in notice for notice in notices)
     assert result["model"].values.tolist() == ["fcnn", "fcnn-no-dropout"]
     assert result["scenario"].values.tolist() == ["sai-steps"]
     scores = result.sel(predictor=result["model"].values, variable="tas")

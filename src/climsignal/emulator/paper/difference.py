@@ -71,6 +71,7 @@ def feedback_minus_control(data: RunSet) -> Differences:
         }
         for name, about in data.layout.attributes.items()
     }
+    notify("With --difference, all values and scores are of the injection runs minus their controls.")
     return Differences(replace(data.layout, attributes=attributes), runs, data.reader, controls)
 
 
