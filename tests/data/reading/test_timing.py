@@ -281,3 +281,9 @@ def test_a_month_named_beside_the_years_is_that_month(files, month):
 def test_a_table_of_januaries_is_told_how_to_say_so(files):
     with pytest.raises(InputError, match=r"stamped in January.*`month`"):
         files.open("date,tas (K)\n2001-01-16,280\n2002-01-16,281\n", "data.csv")
+
+
+@pytest.mark.parametrize(("season", "days"), [("JAN", 31), ("Feb", 28), ("DJF", 90)])
+def test_a_seasons_total_rain_is_spread_over_its_own_days(files, season, days):
+    data = once_a_year(files, 15, values=2.0 * days, name="pr", unit="mm", season=season)
+    np.testing.assert_allclose(files.series(files.open(data), "pr"), 2, rtol=1e-6)

@@ -15,6 +15,7 @@ from typing import Literal
 import cftime
 import numpy as np
 
+from climsignal.data.preparing.periods import season_months
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import notify
 
@@ -56,7 +57,8 @@ class Timing:
         if self.frequency == "undated":
             return np.full(len(self.start), DAYS_A_MONTH)
         if self.season:
-            return np.full(len(self.start), len(self.season) * DAYS_A_MONTH)
+            held = np.nan_to_num(self.start)[:, None] + np.array(season_months(self.season))
+            return month_lengths(held.ravel(), self.calendar).reshape(held.shape).sum(1)
         months = np.arange(int(np.nanmin(self.start)), int(np.nanmax(self.end)) + 2)
         edges = np.append(0, np.cumsum(month_lengths(months[:-1], self.calendar)))
         return np.interp(self.end, months, edges) - np.interp(self.start, months, edges)
