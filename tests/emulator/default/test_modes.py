@@ -32,3 +32,13 @@ def test_even_growing_series_give_fading_dynamics(growth, seed):
     series = lfilter([1], [1, -growth], np.random.default_rng(seed).standard_normal((600, 3)), axis=0)
     year = np.linalg.multi_dot(list(fit_dynamics([series / series.std(0)]).transitions.double().numpy()))
     assert np.abs(np.linalg.eigvals(year)).max() < 0.951
+
+
+def test_the_ridge_costs_little_variance():
+    """Each mode's persistence changes with the season, which the ridge mostly ignores."""
+    kept = 0.6 + 0.35 * np.cos(np.arange(2400) * np.pi / 6)
+    series = np.random.default_rng(0).standard_normal((2400, 20))
+    for month in range(1, 2400):
+        series[month] += kept[month] * series[month - 1]
+    dynamics = fit_dynamics([series / series.std(0)])
+    assert abs(dynamics.covariances.mean(0).diagonal()[:20].mean() - 1) < 0.06

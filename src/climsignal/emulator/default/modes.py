@@ -61,7 +61,10 @@ def find_modes(pooled: Sequence[np.ndarray], variables: int) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Dynamics(Tensors):
-    """The state is the modes, then their running means. Row vectors multiply from the left."""
+    """The state is the modes, then their running means. Row vectors multiply from the left.
+
+    The modes and their shortest running means are the drivers: the part of the state that has maps.
+    """
 
     transitions: Tensor = axes("month state state")
     shocks: Tensor = axes("month mode mode")
@@ -70,15 +73,18 @@ class Dynamics(Tensors):
     """How a change in the modes enters the state."""
     settled: Tensor = axes("state state")
     """Gives a December state of the stationary distribution from standard normal draws."""
-    covariances: Tensor = axes("month mode mode")
+    covariances: Tensor = axes("month driver driver")
+
+    def drivers(self, state: Tensor) -> Tensor:
+        return state[..., : self.covariances.shape[-1]]
 
     def advance(self, state: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
-        """A year from (member, state) and (month, member, mode): the last state, and the modes."""
-        pushes, modes = draws @ self.shocks @ self.intake, []
+        """A year from (member, state) and (month, member, mode): the last state, and the drivers."""
+        pushes, drivers = draws @ self.shocks @ self.intake, []
         for push, transition in zip(pushes, self.transitions, strict=True):
             state = torch.addmm(push, state, transition)
-            modes.append(state[:, : len(self.intake)])
-        return state, torch.stack(modes)
+            drivers.append(self.drivers(state))
+        return state, torch.stack(drivers)
 
 
 def fit_dynamics(modes: Sequence[np.ndarray]) -> Dynamics:
@@ -103,6 +109,8 @@ def fit_dynamics(modes: Sequence[np.ndarray]) -> Dynamics:
         [surprises[months == m].T @ surprises[months == m] / (months == m).sum() for m in range(12)]
     )
     noise = (2 * by_month + np.roll(by_month, 1, 0) + np.roll(by_month, -1, 0)) / 4
+    # Under a ridge, forecasts and surprises are correlated. Drawn apart, they would lack this variance.
+    noise += 2 * (ridge * solved.T) @ solved / len(targets)
 
     def through_year(covariance: np.ndarray) -> list[np.ndarray]:
         each = [covariance]
@@ -116,8 +124,13 @@ def fit_dynamics(modes: Sequence[np.ndarray]) -> Dynamics:
         shocks=np.stack([_root(covariance) for covariance in noise]),
         intake=intake,
         settled=_root(settled),
-        covariances=np.stack(through_year(settled))[:, :count, :count],
+        covariances=np.stack(through_year(settled))[:, : 2 * count, : 2 * count],
     )
+
+
+def drivers_of(modes: np.ndarray) -> np.ndarray:
+    """(month, driver) from a (month, mode) series."""
+    return _states(modes)[:, : 2 * modes.shape[1]]
 
 
 def _damping(year: np.ndarray) -> np.ndarray:

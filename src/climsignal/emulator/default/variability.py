@@ -14,12 +14,14 @@ from scipy.sparse import csr_array
 from torch import Tensor
 
 from climsignal.emulator.default.departures import Series
-from climsignal.emulator.default.modes import Dynamics, find_modes, fit_dynamics
+from climsignal.emulator.default.modes import Dynamics, drivers_of, find_modes, fit_dynamics
 from climsignal.emulator.default.tensors import Tensors, axes, harmonics
 from climsignal.runtime.progress import track
 
 _SEASONS = torch.tensor(np.sqrt(12) * harmonics(1).T, dtype=torch.float32)
 _MOST_SHOCKS, _SHOCK_BYTES = 256, 2**28
+# On the maps of the modes, of their annual cycle's two terms, and of their running means.
+_MAP_RIDGE_MONTHS = (1.0, 100.0, 100.0, 50.0)
 _MOST_PERSISTENCE = 0.98
 # A lone run loses one more polynomial term for this many years, as a stand-in for its ensemble mean.
 _YEARS_A_TERM = 30
@@ -30,7 +32,7 @@ class Variability(Tensors):
     """A place is a variable in a cell. The last is the total of rain, which keeps its own units."""
 
     projection: Tensor = axes("summary mode")
-    patterns: Tensor = axes("seasonal_mode place")
+    patterns: Tensor = axes("predictor place")
     persistence: Tensor = axes("month place")
     shocks: Tensor = axes("season shock place")
     shock_sizes: Tensor = axes("month place")
@@ -39,9 +41,9 @@ class Variability(Tensors):
     surprise: Tensor = axes("month place")
     """The standard deviation that is left once the month before is known."""
 
-    def add_maps(self, deviates: Tensor, modes: Tensor) -> Tensor:
-        """Add the maps of (month, member, mode) to (month, member, place) `deviates`, in place."""
-        deviates.view(-1, deviates.shape[-1]).addmm_(_seasonal(modes).flatten(0, 1), self.patterns)
+    def add_maps(self, deviates: Tensor, drivers: Tensor) -> Tensor:
+        """Add the maps of (month, member, driver) to (month, member, place) `deviates`, in place."""
+        deviates.view(-1, deviates.shape[-1]).addmm_(_predictors(drivers).flatten(0, 1), self.patterns)
         return deviates
 
     def local_shocks(self, draws: Tensor) -> Tensor:
@@ -59,9 +61,13 @@ class _Parts(NamedTuple):
     local_before: Tensor
 
 
-def _seasonal(modes: Tensor) -> Tensor:
-    """(month, row, mode) times a constant and the annual cycle, side by side."""
-    return (_SEASONS.to(modes)[:, None, :, None] * modes[:, :, None]).flatten(2)
+def _predictors(drivers: Tensor) -> Tensor:
+    """From (month, row, driver): the modes times a constant and the annual cycle, then their running means.
+
+    A lasting mode has another map than a passing one. With one map for both, rain varies too much by decade.
+    """
+    modes, means = drivers.chunk(2, -1)
+    return torch.cat([(_SEASONS.to(modes)[:, None, :, None] * modes[:, :, None]).flatten(2), means], 2)
 
 
 def fit_variability(
@@ -71,7 +77,7 @@ def fit_variability(
     projection = find_modes(pooled, variables)
     modes = [summaries @ projection for summaries in pooled]
     dynamics = fit_dynamics(modes)
-    yearly = [torch.tensor(m, dtype=torch.float32).view(-1, 12, m.shape[1]).transpose(0, 1) for m in modes]
+    yearly = [torch.tensor(drivers_of(own)).float().unflatten(0, (-1, 12)).transpose(0, 1) for own in modes]
     patterns = _patterns(series, yearly, pool.shape[1])
     persistence, shock_variance = _persistence(_parts(series, yearly, patterns), pool.shape[1])
     years = sum(own.shape[1] for own in yearly)
@@ -81,12 +87,13 @@ def fit_variability(
     for month in list(range(12)) * 4:
         local_variance = persistence[month] ** 2 * local_variance + shock_variance[month]
     gains, surprise = torch.empty_like(persistence), torch.empty_like(persistence)
-    for month in range(12):
+    pushes = dynamics.drivers(dynamics.shocks @ dynamics.intake)
+    for month, each_driver in enumerate(_predictors(torch.eye(pushes.shape[-1]).expand(12, -1, -1))):
         local_variance = persistence[month] ** 2 * local_variance + shock_variance[month]
-        maps = torch.tensordot(_SEASONS[month], patterns.view(len(_SEASONS.T), -1, pool.shape[1]), 1)
+        maps = each_driver @ patterns
         variance = (dynamics.covariances[month] @ maps * maps).sum(0) + local_variance
         gains[month] = torch.where(variance > 1e-8, variance.rsqrt(), 0)
-        surprise[month] = ((dynamics.shocks[month] @ maps).square().sum(0) + shock_variance[month]).sqrt()
+        surprise[month] = ((pushes[month] @ maps).square().sum(0) + shock_variance[month]).sqrt()
     gains[:, -1] = 1
     blended = torch.linalg.vector_norm(shocks, dim=1).repeat_interleave(12 // len(shocks), 0)
     return dynamics, Variability.of(
@@ -110,30 +117,30 @@ def _pooled(series: Series, pool: csr_array) -> np.ndarray:
     return summaries
 
 
-def _with_modes(series: Series, modes: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-    """Blocks of (month, year, place) deviates, and their seasonal modes."""
+def _with_predictors(series: Series, drivers: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """Blocks of (month, year, place) deviates, and their (month, year, predictor) values."""
     start = 0
     for block in series.blocks():
-        yield block.transpose(0, 1), _seasonal(modes[:, start : start + len(block)])
+        yield block.transpose(0, 1), _predictors(drivers[:, start : start + len(block)])
         start += len(block)
 
 
-def _patterns(series: Sequence[Series], modes: Sequence[Tensor], places: int) -> Tensor:
-    size = len(_SEASONS.T) * modes[0].shape[-1]
-    gram, products = torch.eye(size), torch.zeros(size, places)
-    for one, own in zip(track(series, "Mapping the modes"), modes, strict=True):
-        for deviates, seasonal in _with_modes(one, own):
-            rows = seasonal.transpose(0, 1).flatten(0, 1)
+def _patterns(series: Sequence[Series], drivers: Sequence[Tensor], places: int) -> Tensor:
+    ridge = torch.tensor(_MAP_RIDGE_MONTHS).repeat_interleave(drivers[0].shape[-1] // 2)
+    gram, products = torch.diag(ridge), torch.zeros(len(ridge), places)
+    for one, own in zip(track(series, "Mapping the modes"), drivers, strict=True):
+        for deviates, predictors in _with_predictors(one, own):
+            rows = predictors.transpose(0, 1).flatten(0, 1)
             gram.addmm_(rows.T, rows)
             products.addmm_(rows.T, deviates.transpose(0, 1).flatten(0, 1))
     return gram.double().inverse().float() @ products
 
 
-def _parts(series: Sequence[Series], modes: Sequence[Tensor], patterns: Tensor) -> Iterator[_Parts]:
-    for one, own in zip(track(series, "Learning local weather"), modes, strict=True):
+def _parts(series: Sequence[Series], drivers: Sequence[Tensor], patterns: Tensor) -> Iterator[_Parts]:
+    for one, own in zip(track(series, "Learning local weather"), drivers, strict=True):
         december = None
-        for deviates, seasonal in _with_modes(one, own):
-            large = seasonal @ patterns
+        for deviates, predictors in _with_predictors(one, own):
+            large = predictors @ patterns
             now = torch.stack([large, deviates - large])
             before = now.roll(1, 1)
             # A series' first January has no month before it; February stands in.

@@ -30,23 +30,24 @@ class Weather:
         """The next year's standard normal deviates, (month, member, place)."""
         variability, count = self._variability, len(self._dynamics.intake)
         draws = self._draw(12, count + variability.shocks.shape[1])
-        self._state, modes = self._dynamics.advance(self._state, draws[..., :count])
+        self._state, drivers = self._dynamics.advance(self._state, draws[..., :count])
         year, local = variability.local_shocks(draws[..., count:]), self._local
         for shock, persistence in zip(year, variability.persistence, strict=True):
             local = shock.addcmul_(persistence, local)
         self._local = local.clone()
-        return variability.add_maps(year, modes).mul_(variability.gains[:, None])
+        return variability.add_maps(year, drivers).mul_(variability.gains[:, None])
 
     def follow(self, deviates: Tensor, pool: csr_array) -> Tensor:
         """Take on a real year's (month, place) deviates, and return each month's one-step forecast."""
         dynamics, variability = self._dynamics, self._variability
         pooled = torch.from_numpy((pool @ deviates.cpu().numpy().T).T).to(deviates)
-        modes, state, foreseen = pooled @ variability.projection, self._state[0], []
-        for seen, transition in zip(modes, dynamics.transitions, strict=True):
+        state, foreseen, seen = self._state[0], [], []
+        for modes, transition in zip(pooled @ variability.projection, dynamics.transitions, strict=True):
             state = state @ transition
-            foreseen.append(state[: len(seen)])
-            state = state + (seen - foreseen[-1]) @ dynamics.intake
-        local = variability.add_maps(deviates[:, None].clone(), -modes[:, None])[:, 0]
+            foreseen.append(dynamics.drivers(state))
+            state = state + (modes - state[: len(modes)]) @ dynamics.intake
+            seen.append(dynamics.drivers(state))
+        local = variability.add_maps(deviates[:, None].clone(), -torch.stack(seen)[:, None])[:, 0]
         carried = variability.persistence * torch.cat([self._local[:1], local[:-1]])
         self._state, self._local = state.expand(len(self), -1), local[-1].expand(len(self), -1)
         return variability.add_maps(carried[:, None], torch.stack(foreseen)[:, None])[:, 0]
