@@ -2,7 +2,7 @@
 
 Under pattern scaling each input has one map, which grows with one blend of its memories. Further maps
 always fit the training runs better. But they also fit whatever the forcing table leaves out, such as
-pollution, which all members share and another scenario does not.
+pollution, which all members share and another scenario does not. So they are let in only on clear evidence.
 """
 
 from collections.abc import Iterator
@@ -10,7 +10,9 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.linalg import block_diag, cholesky
 from scipy.optimize import nnls
+from scipy.stats import sem
 
+from climsignal.data.forcing import AEROSOL_COLUMNS
 from climsignal.emulator.default.sample import Sample
 from climsignal.emulator.default.shrinking import Noise
 from climsignal.emulator.schedule import MEMORY_YEARS
@@ -19,6 +21,9 @@ from climsignal.emulator.schedule import MEMORY_YEARS
 RIDGE = 1.0
 # Ridges on the further maps, as shares of the years of data.
 _STIFFNESSES = 4.0 ** np.arange(-6, 1)
+# An injection's depth leaves nothing out, and its sudden changes need the further maps.
+_AEROSOL_STIFFNESS = 4.0**-4
+_STANDARD_ERRORS = 2
 
 
 def choose_penalty(
@@ -29,20 +34,31 @@ def choose_penalty(
     `maps` is (year, cell), on the scale of `noise`. Each trial is shrunk as the final fit will be.
     """
     block_means, block_of_year = sample.block_sums**2, sample.block_sums.argmax(0)
-    losses = np.zeros(len(_STIFFNESSES))
-    for left_out in _long_stretches(sample):
+    aerosol = np.repeat(np.isin(sample.blocks[0].schedule.columns, AEROSOL_COLUMNS), len(MEMORY_YEARS))
+    trials = np.where(aerosol, _AEROSOL_STIFFNESS, _STIFFNESSES[:, None])
+    stretches = list(_long_stretches(sample))
+    losses = np.zeros((len(stretches), len(trials)))
+    for own_losses, left_out in zip(losses, stretches, strict=True):
         kept = ~left_out[block_of_year]
         gram, products, centre, climate = _moments(features[kept], maps[kept])
         asked, truth = block_means[left_out] @ features - centre, block_means[left_out] @ maps - climate
         scaling = _scaling(gram, products * np.sqrt(area))
-        for index, stiffness in enumerate(_STIFFNESSES):
+        for index, stiffness in enumerate(trials):
             root = inverse_root(gram + _penalty(scaling, stiffness * kept.sum()))
             signal = root.T @ products
             directions, shares, _ = noise.shrink(signal[None], np.trace(root.T @ gram @ root))
             predicted = asked @ root @ (directions * shares) @ directions.T @ signal
-            losses[index] += np.log(np.square(predicted - truth).sum(0) @ area + 1e-30)
+            own_losses[index] = np.log(np.square(predicted - truth).sum(0) @ area + 1e-30)
     gram, products, _, _ = _moments(features, maps)
-    return _penalty(_scaling(gram, products * np.sqrt(area)), _STIFFNESSES[losses.argmin()] * years)
+    return _penalty(_scaling(gram, products * np.sqrt(area)), trials[stiffest_tenable(losses)] * years)
+
+
+def stiffest_tenable(losses: np.ndarray) -> int:
+    """The last trial that is not clearly worse than the best, from (stretch, trial) `losses`."""
+    if len(losses) < 2:
+        return losses.shape[1] - 1
+    excess = losses - losses[:, [losses.sum(0).argmin()]]
+    return int(np.flatnonzero(excess.mean(0) <= _STANDARD_ERRORS * sem(excess))[-1])
 
 
 def inverse_root(matrix: np.ndarray) -> np.ndarray:
@@ -81,5 +97,5 @@ def _scaling(gram: np.ndarray, products: np.ndarray) -> np.ndarray:
     return block_diag(*projections)
 
 
-def _penalty(scaling: np.ndarray, ridge: float) -> np.ndarray:
-    return RIDGE * scaling + max(ridge, RIDGE) * (np.eye(len(scaling)) - scaling)
+def _penalty(scaling: np.ndarray, ridges: np.ndarray) -> np.ndarray:
+    return RIDGE * scaling + np.maximum(ridges, RIDGE) * (np.eye(len(scaling)) - scaling)
