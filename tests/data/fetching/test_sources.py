@@ -221,7 +221,8 @@ def test_forcing_comes_out_as_the_reference_table(mirror, shared_data, out):
         )
         folder = "SSPs" if scenario.startswith("ssp") else "RCPs"
         path = f"{AR6}/{folder}/ERF_{scenario}_1750-2500.csv"
-        mirror.files[path] = rows.reindex(range(1750, 2501), fill_value=0).assign(solar=1).to_csv().encode()
+        others = {"solar": 1, "aerosol-radiation_interactions": -0.25, "aerosol-cloud_interactions": -1}
+        mirror.files[path] = rows.reindex(range(1750, 2501), fill_value=0).assign(**others).to_csv().encode()
     wide = reference.pivot(index="scenario", columns="year", values="co2_ppm").rename_axis("Scenario")
     rcmip = pd.concat(
         (wide * factor).assign(Region=region, Variable=f"Atmospheric Concentrations|{gas}")
@@ -232,7 +233,9 @@ def test_forcing_comes_out_as_the_reference_table(mirror, shared_data, out):
         )
     )
     mirror.files[RCMIP] = rcmip.to_csv().encode()
-    pd.testing.assert_frame_equal(read_forcing(*fetch("forcing", out)), reference)
+    pd.testing.assert_frame_equal(
+        read_forcing(*fetch("forcing", out)), reference.assign(erf_aerosol_wm2=-1.25)
+    )
 
     mirror.files[RCMIP] = rcmip.drop("rcp60").to_csv().encode()
     with collect_notices() as notices:

@@ -20,6 +20,7 @@ _ERF_COLUMNS = {
     "total_anthropogenic": "erf_anthropogenic_wm2",
     "co2": "erf_co2_wm2",
     "volcanic": "erf_volcanic_wm2",
+    "pollution": "erf_aerosol_wm2",
 }
 
 
@@ -32,7 +33,9 @@ def _join_tables(work: Path) -> None:
         notify(f"RCMIP lacks CO₂ for some or all years of {', '.join(gappy)}. Those cells are left blank.")
     tables = []
     for scenario in SCENARIOS:
-        erf = pd.read_csv(work / scenario, index_col="year").loc[list(_YEARS), list(_ERF_COLUMNS)]
+        agents = pd.read_csv(work / scenario, index_col="year")
+        agents["pollution"] = agents["aerosol-radiation_interactions"] + agents["aerosol-cloud_interactions"]
+        erf = agents.loc[list(_YEARS), list(_ERF_COLUMNS)]
         keys = pd.DataFrame({"scenario": scenario, "year": _YEARS, "co2_ppm": co2.loc[scenario].to_numpy()})
         tables.append(keys.join(erf.astype(float).rename(columns=_ERF_COLUMNS), on="year"))
     pd.concat(tables).round(4).to_csv(work / "whole", index=False, lineterminator="\n")
