@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from climsignal import InputError
-from climsignal.data.forcing import monthly_forcing, read_forcing
+from climsignal.data.forcing import read_forcing
+from climsignal.data.forcing_series import monthly_forcing
 from climsignal.runtime.notices import collect_notices
 
 CLEAN = "scenario,year,co2_ppm,aod\nssp245,2015,1400.5,0.25\nssp245,2016,1403,-0.5\n"

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import integrate, signal, stats
 
-from climsignal.data.forcing import monthly_forcing
+from climsignal.data.forcing_series import monthly_forcing
 from climsignal.runtime.errors import InputError
 from climsignal.sphere.cells import regular_grid
 from climsignal.synthetic.climate import SURFACE_VARIABLES

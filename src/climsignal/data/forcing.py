@@ -1,25 +1,18 @@
 """Forcing tables: what drives each scenario, year by year or month by month."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
-import xarray as xr
 
-from climsignal.data.axes import monthly_axis
 from climsignal.data.tables import HEADINGS, Table, column_key, read_table
 from climsignal.runtime.errors import InputError
-from climsignal.runtime.notices import notify
 
 AEROSOL_COLUMNS = ("aod", "aod_north_south", "aod_equator_pole")
+KEY_COLUMNS = ("scenario", "member", "year", "month")
 
-_KEYS = ("scenario", "member", "year", "month")
 _MISSING_CODES = (-999, -999.9, -999.99, -9999, -99.99, -99999)
-# Experiments that do not branch from the end of the historical run, whatever their years.
-_WITHOUT_HISTORY = re.compile(r"(esm-)?(hist|pi-?control|abrupt|1pct|amip)")
 
 
 def scenario_key(name: str) -> str:
@@ -34,7 +27,7 @@ def read_forcing(path: str | Path) -> pd.DataFrame:
     Headings come back in lower case, and blank cells as NaN. Columns of text, such as notes, are left out.
     """
     table = read_table(path)
-    found = {key: table.find(HEADINGS[key]) for key in (*_KEYS, "date")}
+    found = {key: table.find(HEADINGS[key]) for key in (*KEY_COLUMNS, "date")}
     if found["scenario"] is None:
         raise InputError(
             f"{path} has no `scenario` column; it has {', '.join(table.cells.columns)}. "
@@ -49,7 +42,7 @@ def read_forcing(path: str | Path) -> pd.DataFrame:
         if heading not in found.values() and table.is_numeric(heading):
             values = table.numbers(heading)
             columns[column_key(heading)] = values.mask(values.isin(_MISSING_CODES))
-    if set(columns) <= set(_KEYS):
+    if set(columns) <= set(KEY_COLUMNS):
         raise InputError(f"{path} has no column of numbers to serve as forcing. Add one, such as co2_ppm.")
     forcing = pd.DataFrame(columns).reset_index(drop=True)
     forcing.attrs["source"] = str(path)
@@ -71,130 +64,3 @@ def _read_times(table: Table, found: dict[str, str | None]) -> dict[str, pd.Seri
         return times
     dates = table.dates(str(found["date"]))[["year", "month"]].astype(int)
     return dict(dates if dates["month"].nunique() > 1 else dates[["year"]])
-
-
-def monthly_forcing(
-    table: pd.DataFrame, scenario: str, columns: Sequence[str], member: str | None = None
-) -> xr.DataArray:
-    """One scenario's `columns` as (time, input), for every month from its first row to its last.
-
-    An annual value holds for its twelve months. Rows that name no member serve the members that have none.
-    The historical rows come first, if the scenario continues them.
-    """
-    source = table.attrs.get("source", "The forcing table")
-    rows = _member_rows(_scenario_rows(table, scenario, source), member, f"{source}, scenario {scenario},")
-    own, past = _by_month(rows, scenario, columns, source), history_before(table, rows)
-    if past.empty:
-        _note_gap(table, rows)
-        return own
-    name, start = past["scenario"].iloc[0], _first_months(rows).min()
-    past = _member_rows(past, member, f"{source}, scenario {name},")
-    earlier = _by_month(past, name, columns, source)
-    if _last_months(past).max() + 1 < start:
-        raise InputError(
-            f"{source} has a gap between {name} and {scenario} for member {member}. "
-            "Fill it; none is interpolated."
-        )
-    notify(f"In the forcing table, {scenario} continues the historical rows, which are put before it.")
-    return xr.concat([earlier.isel(time=slice(start - _first_months(past).min())), own], "time")
-
-
-def history_before(table: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
-    """The historical rows that go before a scenario's `rows`: none, unless it takes over from them."""
-    past = _history(table, rows)
-    if past.empty:
-        return past
-    start, end = _first_months(rows).min(), _last_months(past).max()
-    return past[(_first_months(past) < start) & (start <= end + 1) & (_last_months(rows).max() >= end)]
-
-
-def _history(table: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
-    """All historical rows that the scenario of `rows` could continue."""
-    if rows.empty or _WITHOUT_HISTORY.match(key := scenario_key(rows["scenario"].iloc[0])):
-        return table.iloc[:0]
-    spellings = {scenario_key(name): name for name in table["scenario"].unique()}
-    wanted = ["esm-hist"] * key.startswith("esm-") + ["historical", "hist"]
-    return table[table["scenario"].isin([spellings[name] for name in wanted if name in spellings][:1])]
-
-
-def _note_gap(table: pd.DataFrame, rows: pd.DataFrame) -> None:
-    past = _history(table, rows)
-    if len(past) and _last_months(past).max() + 1 < _first_months(rows).min():
-        notify(
-            f"The forcing table's historical rows end in {past['year'].max()} and {rows['scenario'].iloc[0]} "
-            f"starts in {rows['year'].min()}, so they are not put before it. Fill the gap to use them."
-        )
-
-
-def _first_months(rows: pd.DataFrame) -> np.ndarray:
-    """The first month that each row covers, counted from year 0."""
-    return (rows["year"] * 12 + (rows["month"].fillna(1) - 1 if "month" in rows else 0)).to_numpy(int)
-
-
-def _last_months(rows: pd.DataFrame) -> np.ndarray:
-    return (rows["year"] * 12 + (rows["month"].fillna(12) - 1 if "month" in rows else 11)).to_numpy(int)
-
-
-def _by_month(rows: pd.DataFrame, scenario: str, columns: Sequence[str], source: str) -> xr.DataArray:
-    headings = [_heading(rows, column, source) for column in columns]
-    monthly = "month" in rows and bool(rows["month"].notna().any())
-    if monthly and rows["month"].isna().any():
-        raise InputError(
-            f"{source} has no month for {rows['year'][rows['month'].isna()].iloc[0]} in scenario {scenario}, "
-            "whose other rows have one. Give a month in all of its rows, or in none."
-        )
-    steps = _first_months(rows) if monthly else rows["year"]
-    # A row that is merely repeated does no harm.
-    series = rows[list(dict.fromkeys(headings))].astype(float).assign(_step=steps).drop_duplicates()
-    series = series.set_index("_step").sort_index()
-
-    def refuse(step: int, problem: str, remedy: str) -> InputError:
-        when = f"{step // 12}-{step % 12 + 1:02d}" if monthly else str(step)
-        return InputError(f"{source} has {problem} for {when} in scenario {scenario}. {remedy}")
-
-    if series.index.has_duplicates:
-        raise refuse(series.index[series.index.duplicated()][0], "rows that disagree", "Keep one of them.")
-    every = np.arange(series.index[0], series.index[-1] + 1, dtype=int)
-    if len(every) > len(series):
-        raise refuse(np.setdiff1d(every, series.index)[0], "no row", "Fill the gap; none is interpolated.")
-    values = series[headings].to_numpy()
-    for row, position in np.argwhere(~np.isfinite(values))[:1]:
-        raise refuse(every[row], f"no value of {columns[position]}", "Fill it in; a blank is not zero.")
-    if not monthly:
-        values, every = values.repeat(12, axis=0), np.arange(every[0] * 12, (every[-1] + 1) * 12)
-    return xr.DataArray(values, {**monthly_axis(every), "input": list(columns)}, ("time", "input"))
-
-
-def _heading(table: pd.DataFrame, column: str, source: str) -> str:
-    inputs = {column_key(heading): heading for heading in table.columns if heading not in _KEYS}
-    if column_key(column) not in inputs:
-        raise InputError(f"{source} has no column {column}. Choose from: {', '.join(inputs.values())}.")
-    return inputs[column_key(column)]
-
-
-def _scenario_rows(table: pd.DataFrame, scenario: str, source: str) -> pd.DataFrame:
-    names = list(table["scenario"].unique())
-    matches = [name for name in names if scenario_key(name) == scenario_key(scenario)]
-    if not matches:
-        raise InputError(
-            f"{source} has no scenario {scenario!r}; it has {', '.join(map(str, names))}. Choose one of "
-            "those, or add rows for it. When fitting or evaluating, --scenario-map can match the names."
-        )
-    return table[table["scenario"].isin(matches)]
-
-
-def _member_rows(rows: pd.DataFrame, member: str | None, place: str) -> pd.DataFrame:
-    if "member" not in rows:
-        return rows
-    # Spreadsheets turn member 001 into 1.
-    names = rows["member"].fillna("").astype(str)
-    keys = names.str.lower().str.replace(r"^0+(?=\d)", "", regex=True)
-    for key in (re.sub(r"^0+(?=\d)", "", str(member or "").lower()), ""):
-        if (keys == key).any():
-            return rows[keys == key]
-    if not member and keys.nunique() == 1:
-        return rows
-    raise InputError(
-        f"{place} has rows for members {', '.join(names.unique())} but none for {member or 'any other'}. "
-        "Add rows for it, or rows with the member left blank, which serve every member."
-    )

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from climsignal.data.forcing import AEROSOL_COLUMNS, history_before, monthly_forcing, scenario_key
+from climsignal.data.forcing import AEROSOL_COLUMNS, scenario_key
+from climsignal.data.forcing_series import history_before, monthly_forcing
 from climsignal.emulator.aerosol import CLEAN_STRATOSPHERE, Background
 from climsignal.emulator.runs import Run
 from climsignal.emulator.schedule import Schedule

@@ -268,7 +268,7 @@ class Emulator:
             settings, layout = emulator.settings, Layout.from_dataset(saved.fields)
             clean, history = saved.fields.get("clean_aerosol"), saved.fields["forcing_history"].values
             background = None if clean is None else Background(int(clean.attrs["first_year"]), clean.values)
-            lowest_depth = saved.settings.get("lowest_depth", 0.0)
+            lowest_depth = saved.settings["lowest_depth"]
             emulator._fitted = Fitted(
                 layout,
                 Drivers(settings.inputs, saved.settings["spin_up_year"], history, background, lowest_depth),

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from climsignal.data.axes import MONTH_DAYS, annual_axis, monthly_axis, simulation_axis
-from climsignal.data.forcing import monthly_forcing
+from climsignal.data.forcing_series import monthly_forcing
 from climsignal.data.preparing import land_fraction
 from climsignal.data.variables import VARIABLES, canonical_name
 from climsignal.runtime.errors import InputError

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from climsignal.assessment.study.goal import Feature
-from climsignal.data.forcing import AEROSOL_COLUMNS, monthly_forcing
+from climsignal.data.forcing import AEROSOL_COLUMNS
+from climsignal.data.forcing_series import monthly_forcing
 from climsignal.data.variables import VARIABLES
 from climsignal.emulator.emulator import Emulator
 from climsignal.runtime.errors import InputError
