@@ -37,6 +37,31 @@ def scorecard(emulator: Emulator, seed: int = 0) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index", columns=["value", "inside"])
 
 
+def late_map_errors(emulator: Emulator, draws: int = 40) -> pd.DataFrame:
+    """The error in ssp370's map of 2080-2099, without the emulator's weather and over draws of 12 members."""
+    forcing, years, area = _cesm2_forcing(), (2080, 2099), emulator.layout.weights[0]
+    real = open_ensemble(sorted(DATA.glob("cesm2/*ssp370*"))).isel(time=slice(-240, None))
+    expected, drawn = (
+        emulator.forced_response(forcing, "ssp370", years),
+        emulator.run(forcing, "ssp370", years, 12 * draws),
+    )
+    figures = {}
+    for name, limit in {"tas": 0.36, "pr": 0.18}.items():
+        truth, mean, groups = (
+            runs[name].values.reshape(count, -1, area.size).mean(1, dtype=float)
+            for runs, count in ((real, 1), (expected, 1), (drawn, draws))
+        )
+        errors = np.sqrt((groups - truth) ** 2 @ area)
+        figures[name] = {
+            "global bias": ((mean - truth) @ area).item(),
+            "RMSE of the forced response": np.sqrt((mean - truth) ** 2 @ area).item(),
+            "mean RMSE of 12 members": errors.mean(),
+            "its standard deviation": errors.std(),
+            "share in range": np.mean(errors <= limit),
+        }
+    return pd.DataFrame(figures)
+
+
 def response_errors(emulator: Emulator, earth: SyntheticEarth) -> pd.Series:
     """RMS error in the annual response to the unseen termination, as a share of that response's RMS."""
     forcing, scenarios, years = synthetic_forcing(), (TEST_SCENARIO, "high"), (2030, 2099)
@@ -66,6 +91,7 @@ def print_scorecards() -> None:
         print(
             emulator.settings.model, cards[0], "In range by seed:", [c["inside"].sum().item() for c in cards]
         )
+        print(late_map_errors(emulator).round(3))
 
 
 def print_synthetic_errors() -> None:
