@@ -14,7 +14,15 @@ from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import notify
 
 # Experiments that do not branch from the end of the historical run, whatever their years.
-_WITHOUT_HISTORY = re.compile(r"(esm-)?(hist|pi-?control|abrupt|1pct|amip)")
+_WITHOUT_HISTORY = re.compile(
+    r"(esm-)?(hist-|historical.|pi-?(control|clim)|pre-?ind|abrupt|\dxco2|1pct|amip|g1\b)"
+)
+_HISTORICAL = ("esm-hist", "historical", "hist")
+
+
+def stands_alone(scenario: str) -> bool:
+    """Whether this is an experiment, such as piControl, to which the historical forcing does not lead."""
+    return bool(_WITHOUT_HISTORY.match(scenario_key(scenario)))
 
 
 def monthly_forcing(
@@ -54,10 +62,10 @@ def history_before(table: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
 
 def _history(table: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
     """All historical rows that the scenario of `rows` could continue."""
-    if rows.empty or _WITHOUT_HISTORY.match(key := scenario_key(rows["scenario"].iloc[0])):
+    if rows.empty or stands_alone(key := scenario_key(rows["scenario"].iloc[0])) or key in _HISTORICAL:
         return table.iloc[:0]
     spellings = {scenario_key(name): name for name in table["scenario"].unique()}
-    wanted = ["esm-hist"] * key.startswith("esm-") + ["historical", "hist"]
+    wanted = _HISTORICAL if key.startswith("esm-") else _HISTORICAL[1:]
     return table[table["scenario"].isin([spellings[name] for name in wanted if name in spellings][:1])]
 
 

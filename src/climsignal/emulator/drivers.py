@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from climsignal.data.forcing import AEROSOL_COLUMNS, scenario_key
-from climsignal.data.forcing_series import history_before, monthly_forcing
+from climsignal.data.forcing_series import history_before, monthly_forcing, stands_alone
 from climsignal.emulator.aerosol import CLEAN_STRATOSPHERE, Background
 from climsignal.emulator.runs import Run
 from climsignal.emulator.schedule import Schedule
@@ -19,8 +19,9 @@ from climsignal.runtime.notices import notify
 class Drivers:
     """The columns that an emulator takes, and the history that its slow memory was spun up on.
 
-    `history` is (month, input) from January of `first_year` to the start of the training runs. It
-    stands in for years that a later table leaves out, which would otherwise shift the whole response.
+    `history` is (month, input) from January of `first_year` to the start of the training runs, or on
+    to where their scenarios part. It stands in for years that a later table leaves out, which would otherwise
+    shift the whole response.
     """
 
     columns: tuple[str, ...]
@@ -40,9 +41,11 @@ class Drivers:
         if table is None or not columns:
             return cls(tuple(columns), first_run_year, np.zeros((0, len(columns))))
         read = [_read(table, scenario, columns, member) for scenario, member, _ in starts]
-        earliest = min(read, key=lambda schedule: schedule.first_year)
-        history = earliest.between(earliest.first_year, first_run_year)[0, :-12]
-        return cls(tuple(columns), earliest.first_year, history)
+        if not (lineage := [schedule for schedule in read if not stands_alone(schedule.scenario)]):
+            return cls(tuple(columns), min(one.first_year for one in read), np.zeros((0, len(columns))))
+        trunk = min(lineage, key=lambda schedule: (schedule.first_year, -schedule.last_year))
+        end = max(first_run_year, min(_parting(trunk, other) for other in lineage))
+        return cls(tuple(columns), trunk.first_year, trunk.inputs[0, : 12 * max(end - trunk.first_year, 0)])
 
     def schedule(
         self, table: pd.DataFrame | None, scenario: str, first_year: int, member: str | None = None
@@ -53,7 +56,13 @@ class Drivers:
         if table is None:
             raise InputError(f"This emulator needs a forcing table with {', '.join(self.columns)}.")
         members = [member] if member is not None else table_members(table, scenario)
-        variants = [self._with_history(_read(table, scenario, self.columns, m), first_year) for m in members]
+        given = [_read(table, scenario, self.columns, one) for one in members]
+        for schedule in given:
+            schedule.months(first_year, first_year)
+        if stands_alone(scenario):
+            variants = [_on_its_own(one, min(other.first_year for other in given)) for one in given]
+        else:
+            variants = [self._with_history(one, min(self.first_year, first_year)) for one in given]
         months = min(variant.inputs.shape[1] for variant in variants)
         inputs = np.concatenate([variant.inputs[:, :months] for variant in variants])
         return Schedule(scenario, self.columns, variants[0].first_year, inputs)
@@ -76,9 +85,7 @@ class Drivers:
                 f"background, and cannot be below {least:.2g}. Check its sign: an injection is positive."
             )
 
-    def _with_history(self, given: Schedule, first_year: int) -> Schedule:
-        given.months(first_year, first_year)
-        origin = min(self.first_year, first_year)
+    def _with_history(self, given: Schedule, origin: int) -> Schedule:
         if given.first_year <= origin:
             return Schedule(given.scenario, given.columns, origin, given.between(origin, given.last_year))
         missing = 12 * (given.first_year - origin)
@@ -86,21 +93,49 @@ class Drivers:
         bridge = np.linspace(
             known[-1] if len(known) else given.inputs[0, 0], given.inputs[0, 0], missing - len(known)
         )
+        source = (
+            "come from its training table" if len(known) else f"are held at the forcing of {given.first_year}"
+        )
         notify(
             f"The forcing table starts in {given.first_year} for {given.scenario}, but this emulator's slow "
-            f"memory was spun up from {origin}. The earlier years come from its training table"
-            + (f", and are interpolated from {origin + len(known) // 12}." if len(bridge) else ".")
+            f"memory was spun up from {origin}. The earlier years {source}"
+            + (
+                f", and are interpolated from {origin + len(known) // 12}."
+                if len(known) and len(bridge)
+                else "."
+            )
         )
         inputs = np.concatenate([known, bridge, given.inputs[0]])[None]
         return Schedule(given.scenario, given.columns, origin, inputs)
 
 
-def aerosol_columns_in_use(table: pd.DataFrame | None, scenarios: Sequence[str]) -> list[str]:
-    """The aerosol columns that are not all zero or empty in these scenarios and their history."""
+def _parting(trunk: Schedule, other: Schedule) -> int:
+    """The first year in which `other` differs from `trunk`, or else the year after the trunk's last."""
+    first, last = other.first_year, min(trunk.last_year, other.last_year)
+    if first <= last:
+        differs = (trunk.between(first, last) != other.between(first, last)).any((0, 2))
+        if differs.any():
+            return first + int(differs.argmax()) // 12
+    return trunk.last_year + 1
+
+
+def _on_its_own(given: Schedule, origin: int) -> Schedule:
+    """An experiment without history, in balance with its own first year from `origin`."""
+    if "abrupt" in scenario_key(given.scenario) and not np.ptp(given.inputs, axis=1).any():
+        raise InputError(
+            f"The forcing of {given.scenario} never changes, so its climate would start in balance with it. "
+            f"Add a row for {given.first_year - 1} with the forcing from before the step."
+        )
+    before = np.tile(given.inputs[:, :12], (1, given.first_year - origin, 1))
+    return replace(given, first_year=origin, inputs=np.concatenate([before, given.inputs], axis=1))
+
+
+def aerosol_columns_in_use(table: pd.DataFrame | None, scenarios: Sequence[str], since: int = 0) -> list[str]:
+    """The aerosol columns that are not all zero or empty in these scenarios, and their history `since`."""
     if table is None:
         return []
     parts = [_rows(table, [scenario]) for scenario in set(scenarios)]
-    parts += [history_before(table, rows) for rows in parts]
+    parts += [history_before(table, rows).query(f"year >= {since}") for rows in parts]
     return [c for c in AEROSOL_COLUMNS if c in table and any(rows[c].fillna(0).any() for rows in parts)]
 
 
@@ -116,8 +151,11 @@ def _rows(table: pd.DataFrame, scenarios: Sequence[str]) -> pd.DataFrame:
 def table_members(table: pd.DataFrame, scenario: str) -> list[str | None]:
     if "member" not in table:
         return [None]
-    named = _rows(table, [scenario])["member"].dropna()
-    return [member for member in named.unique() if member] or [None]
+    own = _rows(table, [scenario])
+    for rows in (own, history_before(table, own)):
+        if named := [member for member in rows["member"].dropna().unique() if member]:
+            return named
+    return [None]
 
 
 def _read(table: pd.DataFrame, scenario: str, columns: Sequence[str], member: str | None) -> Schedule:

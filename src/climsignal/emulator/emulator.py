@@ -139,7 +139,7 @@ class Emulator:
 
     def schedule(self, forcing: pd.DataFrame | None, scenario: str, first_year: int) -> Schedule:
         """A scenario's inputs, for a run from `first_year`."""
-        for column in aerosol_columns_in_use(forcing, [scenario]):
+        for column in aerosol_columns_in_use(forcing, [scenario], since=first_year):
             if column not in self.settings.inputs:
                 raise InputError(
                     f"{scenario} has aerosol in the column {column}, which this emulator was not trained on, "
