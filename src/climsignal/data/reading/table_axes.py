@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from climsignal.data.reading.clues import Clues
 from climsignal.data.reading.identity import CESM_VARIABLES
 from climsignal.data.reading.space import (
     LATITUDE_NAMES,
@@ -19,7 +20,6 @@ from climsignal.data.reading.space import (
 from climsignal.data.reading.timing import (
     DATE_PARTS_REMEDY,
     MOST_YEARS,
-    Clues,
     Timing,
     from_dates,
     from_numbers,

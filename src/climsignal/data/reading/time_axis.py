@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
+from climsignal.data.reading.clues import Clues, Frequency
+from climsignal.data.reading.history import read_history
 from climsignal.data.reading.identity import CESM_VARIABLES
 from climsignal.data.reading.stores import attribute, is_cf_axis, numbers, texts
 from climsignal.data.reading.timing import (
     CALENDARS,
     DATE_PARTS_REMEDY,
-    Clues,
-    Frequency,
     Timing,
     calendar_name,
     from_dates,
@@ -30,6 +30,7 @@ _FREQUENCIES: dict[Frequency, str] = {
     "annual": r"yr|year|year_1|yearly|ann|annual|p1y",
 }
 _MONTHLY = r"(a|l|o|li|oi|si|e|aer)?mon|month|monthly|p1m"
+_ANNUAL_MEAN = r"(?<![a-z])(ann(ual)?|year(ly|mon)?|yr)[-_. ]?(means?|avg|ave|averages?)(?![a-z])"
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ def find_time_axis(dataset: xr.Dataset, path: Path, cesm_case: bool) -> TimeAxis
     calendar = calendar_name(attribute(time, "calendar", "calendar_type") or attribute(dataset, "calendar"))
     if calendar not in CALENDARS:
         raise InputError(f"{path} has the calendar {calendar!r}. Name one of: {', '.join(CALENDARS)}.")
+    season = attribute(dataset, "season")
     if name.lower() in ("year", "years") and " since " not in attribute(time, "units"):
         axis = _from_year_variable(dataset, time, calendar, path)
     elif _is_climatology(time):
@@ -69,11 +71,14 @@ def find_time_axis(dataset: xr.Dataset, path: Path, cesm_case: bool) -> TimeAxis
             original_axis="bounds" in time.attrs,
             once_a_year=frequency == "annual" or _is_labelled_yearly(dataset),
             once_monthly=_is_labelled_monthly(dataset, path),
-            months_selected=bool(re.search(r"\bsel(mon|month|seas|season),", attribute(dataset, "history"))),
+            declared=bool(season) or attribute(dataset, "frequency").lower() == "yr",
+            season=season,
+            named_mean=bool(re.search(_ANNUAL_MEAN, path.stem.lower())),
+            history=read_history(attribute(dataset, "history")),
         )
         stamps = _months(time, attribute(time, "units"), calendar, path).ravel()
         axis = TimeAxis(dim, [intervals(stamps, _bounds(dataset, name, calendar, path), calendar, clues)])
-    if axis.timings[0].frequency == "annual" and (season := attribute(dataset, "season")):
+    if axis.timings[0].frequency == "annual" and season:
         return TimeAxis(dim, [replace(axis.timings[0], season=season)])
     return axis
 
@@ -135,8 +140,7 @@ def _stated_frequency(dataset: xr.Dataset, path: Path, dim: str | None) -> Frequ
 
 
 def _is_labelled_yearly(dataset: xr.Dataset) -> bool:
-    stated = attribute(dataset, "frequency").lower()
-    return bool(attribute(dataset, "season") or re.fullmatch(_FREQUENCIES["annual"], stated))
+    return bool(re.fullmatch(_FREQUENCIES["annual"], attribute(dataset, "frequency").lower()))
 
 
 def _is_labelled_monthly(dataset: xr.Dataset, path: Path) -> bool:

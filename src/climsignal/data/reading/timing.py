@@ -6,7 +6,6 @@ every calendar.
 
 import re
 import warnings
-from calendar import month_name
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -16,17 +15,16 @@ import cftime
 import numpy as np
 
 from climsignal.data.preparing.periods import season_months
+from climsignal.data.reading import yearly
+from climsignal.data.reading.clues import Clues, Frequency
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import notify
-
-Frequency = Literal["submonthly", "monthly", "annual", "undated"]
 
 MOST_YEARS = 25_000
 DAYS_A_MONTH = 365.25 / 12
 CALENDARS = ("standard", "proleptic_gregorian", "julian", "noleap", "all_leap", "360_day")
 DATE_PARTS_REMEDY = "Date one month by `year` and `month` with no day, and annual means by `year` alone."
 
-_MONTH_LETTERS = "JFMAMJJASOND"
 _OTHER_NAMES = {"": "standard", "gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}
 _OTHER_NAMES |= {"no_leap": "noleap", "365": "noleap", "365_days": "noleap", "360": "360_day"}
 _MIDNIGHT_OF_THE_FIRST = {"day": 1, "hour": 0, "minute": 0, "second": 0, "microsecond": 0}
@@ -43,6 +41,8 @@ class Timing:
     end: np.ndarray
     calendar: str = "standard"
     season: str = ""
+    mean_of: Literal["", "months", "unknown"] = ""
+    """What was averaged into each year's step, where the file shows that anything was."""
 
     @classmethod
     def of_steps(cls, frequency: Frequency, steps: np.ndarray, calendar: str = "standard") -> "Timing":
@@ -67,31 +67,6 @@ class Timing:
         """Each record's month, if `count` is 12, or else its day of a 365-day year; from 0."""
         edges = np.append(0, np.cumsum(month_lengths(np.arange(12), "noleap") if count > 12 else np.ones(12)))
         return np.interp(np.nan_to_num(self.start + self.end) / 2 % 12, np.arange(13), edges).astype(int)
-
-
-@dataclass(frozen=True)
-class Clues:
-    """What a file says of its time steps, apart from the stamps and their bounds."""
-
-    path: Path
-    frequency: Frequency | None = None
-    """As the attributes or the name give it, which for resampled data may be that of the original."""
-    written_by_cesm: bool = False
-    annual_history: bool = False
-    """CESM wrote these annual means itself."""
-    original_axis: bool = False
-    """The time axis still names its bounds, so nobody has replaced its stamps."""
-    once_a_year: bool = False
-    """It is known to hold annual or seasonal means."""
-    once_monthly: bool = False
-    """It is labelled as monthly data, as annual means made from them may still be."""
-    months_selected: bool = False
-    """Its history shows that some months of the year were picked out."""
-    remedy: str = (
-        "Keep its time bounds, or give all months and choose with --season. If it does hold annual means, "
-        "set its attribute `frequency` to `yr`."
-    )
-    """How to say what a step a year stands for."""
 
 
 def calendar_name(given: str) -> str:
@@ -205,17 +180,38 @@ def _from_decimal_years(years: np.ndarray, calendar: str) -> np.ndarray:
 
 def intervals(stamps: np.ndarray, bounds: np.ndarray | None, calendar: str, clues: Clues) -> Timing:
     """What each stamp stands for. `bounds` is (record, 2); both are in months since year 0."""
-    if bounds is not None and not np.median(np.ptp(bounds, axis=1)) > 0:
-        bounds = None
-    steps = np.diff(np.unique(stamps))
+    history, steps = clues.history, np.diff(np.unique(stamps))
+    yearly_steps = len(steps) > 0 and np.median(steps) > 11
+    of_months = history.of_months or clues.once_monthly
+    if bounds is not None:
+        given = bounds = np.sort(bounds, axis=1)
+        if yearly_steps or not len(steps):
+            bounds = yearly.mended_bounds(stamps, given, clues)
+            # Monthly stamps are a month closer together than the period that they stand for is long.
+            of_months |= bool(np.median(np.ptp(bounds, axis=1) - np.ptp(given, axis=1)) > 0.9)
+        if not np.median(np.ptp(bounds, axis=1)) > 0:
+            # CDO labels its output yearly even where each year had a single month.
+            bounds, clues = None, replace(clues, once_a_year=clues.once_a_year and not history.period)
+    timing = _intervals(stamps, steps, bounds, calendar, clues)
+    named_mean = clues.named_mean and not history.period
+    if not (yearly_steps or timing.frequency == "annual") or not (history.mean or named_mean):
+        return timing
+    # Without CDO's bounds, the mean in its history may be older than the step that made the years.
+    known = of_months and history.period and bounds is not None and not history.rescaled
+    return replace(timing, mean_of="months" if known else "unknown")
+
+
+def _intervals(
+    stamps: np.ndarray, steps: np.ndarray, bounds: np.ndarray | None, calendar: str, clues: Clues
+) -> Timing:
     spacing = float(np.median(steps)) if len(steps) else None
     if bounds is not None:
-        bounds = np.sort(bounds, axis=1)
-        width = float(np.median(np.ptp(bounds, axis=1)))
+        # The first and the last winter are often cut short.
+        width = float(np.median(np.ptp(bounds[1:-1] if len(bounds) > 2 else bounds, axis=1)))
         off_centre = np.median(np.abs(bounds.mean(axis=1) - stamps))
         if off_centre > 1.1 * max(width, spacing or 0):
             notify(f"{clues.path.name}: the time bounds lie far from their stamps, and are ignored.")
-        elif _spoilt_by_averaging(bounds, width, off_centre, spacing):
+        elif yearly.spoilt_by_averaging(bounds, width, off_centre, spacing):
             clues = replace(clues, once_a_year=True)
         elif not _guessed(bounds, width):
             return _from_bounds(bounds, width, spacing, calendar, clues.path)
@@ -224,7 +220,7 @@ def intervals(stamps: np.ndarray, bounds: np.ndarray | None, calendar: str, clue
     if spacing < 0.8:
         return _within_months(stamps, calendar, clues)
     if spacing > 11:
-        return _years(stamps, calendar, clues)
+        return Timing.of_steps("annual", yearly.years_of(stamps, clues), calendar)
     if steps.min(initial=1) > 1.5 or (len(steps) > 2 and spacing > 1.5):
         raise _neither_months_nor_years(clues.path, spacing)
     if len(np.unique(np.floor(stamps))) < len(np.unique(stamps.round())):
@@ -236,14 +232,6 @@ def _guessed(bounds: np.ndarray, width: float) -> bool:
     """Tools put bounds halfway between stamps, so around the first of a month they straddle two months."""
     middle = bounds.mean(axis=1)
     return 0.8 <= width < 1.5 and bool(np.median(np.abs(middle - middle.round())) < 0.15)
-
-
-def _spoilt_by_averaging(bounds: np.ndarray, width: float, off_centre: float, spacing: float | None) -> bool:
-    """Tools that make annual means may average the bounds too, or run them from the stamp to December."""
-    on_month_edges = np.abs(bounds - bounds.round()).max() < 0.1
-    if spacing is None or spacing < 11 or width > 10.5 or on_month_edges:
-        return False
-    return width < 1.5 or off_centre > width / 3
 
 
 def _neither_months_nor_years(path: Path, months: float) -> InputError:
@@ -272,8 +260,7 @@ def _from_bounds(
         return Timing.of_steps("monthly", np.floor(middle), calendar)
     if width > 13 or (spacing is not None and spacing < 7):
         raise _neither_months_nor_years(path, width if width > 13 else spacing or width)
-    # Bounds may run from the middle of the first month to the middle of the last.
-    first, last = np.floor(bounds[:, 0] + 0.1), np.ceil(bounds[:, 1] - 0.1) - 1
+    first, last = yearly.months_spanned(bounds)
     whole = np.isfinite(middle)
     length, opening = int(np.median((last - first)[whole])) + 1, int(np.median(first[whole] % 12))
     if length >= 12:
@@ -283,7 +270,7 @@ def _from_bounds(
     seasons = Timing.of_steps(
         "annual", np.where(whole & (last - first + 1 >= length), last // 12, np.nan), calendar
     )
-    return replace(seasons, season=(2 * _MONTH_LETTERS)[opening : opening + length])
+    return replace(seasons, season=yearly.initials(opening, length))
 
 
 def _within_months(stamps: np.ndarray, calendar: str, clues: Clues) -> Timing:
@@ -304,42 +291,6 @@ def _within_months(stamps: np.ndarray, calendar: str, clues: Clues) -> Timing:
     return Timing(
         "submonthly", np.interp(start, edges, months), np.interp(start + step, edges, months), calendar
     )
-
-
-def _years(stamps: np.ndarray, calendar: str, clues: Clues) -> Timing:
-    years = stamps // 12
-    named = re.search(r"(?<!\d)(\d{4})(?:01)?[-_](\d{4})(?:12)?(?!\d)", clues.path.name)
-    named_earlier = named is not None and (int(named[1]), int(named[2])) == (years.min() - 1, years.max() - 1)
-    if (stamps % 12 == 0).all() and (named_earlier or (clues.annual_history and clues.original_axis)):
-        notify("CESM stamps a year's mean with the next 1 January, so such files are dated a year earlier.")
-        years -= 1
-    elif not clues.once_a_year:
-        _check_annual(stamps % 12, clues)
-    return Timing.of_steps("annual", years, calendar)
-
-
-def _check_annual(places: np.ndarray, clues: Clues) -> None:
-    """Refuse stamps, in months from 1 January, that suggest one month of each year.
-
-    They are not read as that month, because a season's mean has the stamp of its middle month.
-    """
-    place = float(np.median(places))
-    stamped = f"has one step a year, stamped in {month_name[int(place) + 1]}"
-    # Steps of a fixed length drift through the calendar, so one usual stamp is enough.
-    usual = bool((np.abs(places[:, None] - (0, 6, 12)) < 0.1).any())
-    # CESM's months, stamped at their ends, average to the middle of July.
-    one_summer_month = clues.once_monthly and not clues.written_by_cesm and abs(place % 1 - 0.5) < 0.1
-    if clues.months_selected or (not usual and (one_summer_month or not 5 <= place < 7)):
-        cause = " Its history shows a selection of months." * clues.months_selected
-        raise InputError(
-            f"{clues.path} {stamped}, and no time bounds, so it seems to hold one month or season of each "
-            f"year and not annual means.{cause} {clues.remedy}"
-        )
-    if clues.once_monthly or not usual:
-        notify(
-            f"{clues.path.name} {stamped}{', and is labelled monthly' * clues.once_monthly}. It is read as "
-            "annual means, which is wrong if it holds only that month."
-        )
 
 
 def _stamped_at_end(stamps: np.ndarray, calendar: str, clues: Clues) -> bool:

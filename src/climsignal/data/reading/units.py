@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from climsignal.data.preparing.periods import season_months
 from climsignal.data.reading.magnitudes import SAMPLED_VALUES, Field, is_too_dry, is_too_wet, with_fills_found
 from climsignal.data.reading.naming import quantity_of
 from climsignal.data.reading.pieces import MISSING_CODES, Source
-from climsignal.data.reading.timing import DAYS_A_MONTH
+from climsignal.data.reading.timing import DAYS_A_MONTH, Timing
 from climsignal.data.variables import UNITS, VARIABLES, Quantity, canonical_name
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import notify
@@ -187,7 +188,7 @@ def _rain_scale(field: Field, units: str) -> float | np.ndarray:
     if days := _lookup(_DAYS, period):
         return amount / days
     if re.fullmatch(_MONTH, period):
-        return amount / (timing.days if timing.frequency == "monthly" else DAYS_A_MONTH)
+        return amount / _days_a_month(timing)
     if re.fullmatch(_YEAR, period):
         return amount / (timing.days if timing.frequency == "annual" and not timing.season else 365.25)
     if period:
@@ -205,8 +206,22 @@ def _rain_scale(field: Field, units: str) -> float | np.ndarray:
             f"{name} is in metres, and is read as ERA5 means it: metres {'an hour' if hourly else 'a day'}."
         )
         return amount * (24 if hourly else 1)
+    if timing.mean_of == "months":
+        notify(f"{name} is in {units} and was averaged over months, so it is read as {units} a month.")
+        return amount / _days_a_month(timing)
+    if timing.mean_of:
+        raise field.refuse(
+            "but its history or its name says that the file holds means, and not of which totals: "
+            f"{units}/day, {units}/month or {units}/year."
+        )
     notify(f"{name} is in {units}, and is read as the total over each time step.")
     return amount / timing.days
+
+
+def _days_a_month(timing: Timing) -> float | np.ndarray:
+    if timing.frequency == "annual":
+        return timing.days / (len(season_months(timing.season)) if timing.season else 12)
+    return timing.days if timing.frequency == "monthly" else DAYS_A_MONTH
 
 
 def _only_grows(field: Field) -> bool:
