@@ -37,24 +37,23 @@ def scorecard(emulator: Emulator, seed: int = 0) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index", columns=["value", "inside"])
 
 
-def late_map_errors(emulator: Emulator, draws: int = 40) -> pd.DataFrame:
-    """The error in ssp370's map of 2080-2099, without the emulator's weather and over draws of 12 members."""
+def late_map_errors(emulator: Emulator, seeds: int = 200) -> pd.DataFrame:
+    """The error in ssp370's map of 2080-2099, without the emulator's weather and with 12 members a seed."""
     forcing, years, area = _cesm2_forcing(), (2080, 2099), emulator.layout.weights[0]
-    real = open_ensemble(sorted(DATA.glob("cesm2/*ssp370*"))).isel(time=slice(-240, None))
-    expected, drawn = (
-        emulator.forced_response(forcing, "ssp370", years),
-        emulator.run(forcing, "ssp370", years, 12 * draws),
-    )
+
+    def mean_maps(runs: xr.Dataset) -> dict[str, np.ndarray]:
+        return {name: runs[name].values.reshape(-1, area.size).mean(0, dtype=float) for name in ("tas", "pr")}
+
+    real = mean_maps(open_ensemble(sorted(DATA.glob("cesm2/*ssp370*"))).isel(time=slice(-240, None)))
+    expected = mean_maps(emulator.forced_response(forcing, "ssp370", years))
+    drawn = [mean_maps(emulator.run(forcing, "ssp370", years, 12, seed)) for seed in range(seeds)]
     figures = {}
     for name, limit in {"tas": 0.36, "pr": 0.18}.items():
-        truth, mean, groups = (
-            runs[name].values.reshape(count, -1, area.size).mean(1, dtype=float)
-            for runs, count in ((real, 1), (expected, 1), (drawn, draws))
-        )
+        truth, mean, groups = real[name], expected[name], np.array([maps[name] for maps in drawn])
         errors = np.sqrt((groups - truth) ** 2 @ area)
         figures[name] = {
-            "global bias": ((mean - truth) @ area).item(),
-            "RMSE of the forced response": np.sqrt((mean - truth) ** 2 @ area).item(),
+            "global bias": (mean - truth) @ area,
+            "RMSE of the forced response": np.sqrt((mean - truth) ** 2 @ area),
             "mean RMSE of 12 members": errors.mean(),
             "its standard deviation": errors.std(),
             "share in range": np.mean(errors <= limit),
