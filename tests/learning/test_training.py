@@ -1,3 +1,4 @@
+import itertools
 import runpy
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import torch
 from safetensors.torch import load_file
 
 from climsignal.learning.checkpoints import Checkpoints, fingerprint
-from climsignal.learning.training import train
+from climsignal.learning.training import Task, TrainingPlan, train
 from climsignal.runtime.notices import collect_notices
 
 SCRIPT = Path(__file__).with_name("toy_training.py")
@@ -39,6 +40,23 @@ def test_the_weights_that_validated_best_are_kept():
     log = train(network, replace(task, validate=validate), PLAN, CPU)
     assert (log.best_epoch, log.best_validation_loss) == (2, 1.0)
     assert torch.equal(network[0].weight, seen[2]) and not torch.equal(seen[2], seen[4])
+
+
+def test_averaging_removes_the_noise_of_a_high_rate():
+    """The best constant is the targets' mean, zero. Each step jumps toward a single target."""
+
+    def distance(steps):
+        network = torch.nn.Linear(1, 200)
+        task = Task(
+            batches=lambda random: torch.tensor(random.standard_normal((400, 200))),
+            loss=lambda targets: (network.bias - targets).square().mean(),
+            validate=lambda: -next(calls),
+        )
+        train(network, task, TrainingPlan(1, 0.3, averaged_steps=steps), CPU)
+        return network.bias.square().mean().sqrt()
+
+    calls = itertools.count()
+    assert distance(100) < 0.3 * distance(1)
 
 
 def test_the_clock_ends_training_within_an_epoch_and_says_so():

@@ -12,7 +12,7 @@ from climsignal.learning.checkpoints import Checkpoints
 from climsignal.learning.distributed import process_rank
 from climsignal.learning.training import Task, TrainingPlan, cosine_decay, train
 
-PLAN = TrainingPlan(epochs=4, learning_rate=0.03, schedule=cosine_decay, clip_norm=5.0)
+PLAN = TrainingPlan(epochs=4, learning_rate=0.03, schedule=cosine_decay, clip_norm=5.0, averaged_steps=3)
 
 
 def problem(dropout, batch_size=8, on_batch=lambda: None):

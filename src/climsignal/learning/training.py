@@ -33,7 +33,11 @@ def cosine_decay(done: float) -> float:
 
 @dataclass(frozen=True)
 class TrainingPlan:
-    """AdamW for `epochs`, or until `max_minutes` have passed, whichever comes first."""
+    """AdamW for `epochs`, or until `max_minutes` have passed, whichever comes first.
+
+    What is validated and kept is a running mean of the weights over about `averaged_steps`. An epoch that
+    validates best while the rate is still high would otherwise keep the noise of its last batches.
+    """
 
     epochs: int
     learning_rate: float = 1e-3
@@ -42,6 +46,7 @@ class TrainingPlan:
     schedule: Callable[[float], float] | None = None  # Fraction done -> factor on the learning rate.
     clip_norm: float | None = None
     seed: int = 0
+    averaged_steps: int = 1
 
 
 @dataclass(frozen=True)
@@ -125,6 +130,8 @@ class _Training:
             self.checkpoints = replace(checkpoints, fingerprint=self._fingerprint(checkpoints.fingerprint))
         self.log = TrainingLog()
         self.best = self._weights()
+        averaged = network.named_parameters() if plan.averaged_steps > 1 else ()
+        self.average = {name: tensor.detach().clone() for name, tensor in averaged}
         self.loss_sum = torch.zeros(2, device=device)  # Over this epoch's sound steps, and their count.
         self._resume()
         self.started = time.monotonic() - self.log.seconds
@@ -188,8 +195,16 @@ class _Training:
             self.loss_sum[0] += distributed.mean_over_processes(loss.detach().float())
             self.loss_sum[1] += 1
         self.log.steps += 1
+        self._update_average()
         self.log.epochs = self.log.steps / self.steps_per_epoch
         self.log.seconds = distributed.from_main_process(time.monotonic() - self.started)
+
+    @torch.no_grad()
+    def _update_average(self) -> None:
+        # At first the window grows with the steps, so that the untrained weights soon drop out.
+        share = 1 / min(self.plan.averaged_steps, 1 + self.log.steps / 3)
+        for name, mean in self.average.items():
+            mean.lerp_(self.network.get_parameter(name), share)
 
     def _seed(self, *stream: int) -> None:
         seed = int(np.random.SeedSequence([self.plan.seed, *stream]).generate_state(1)[0])
@@ -217,6 +232,8 @@ class _Training:
 
     def _validate(self, training_loss: float) -> None:
         self.network.eval()
+        latest = self._weights()
+        self.network.load_state_dict(latest | self.average)
         self._seed(2)  # The same noise each time, so that epochs compare fairly.
         with torch.no_grad():
             loss = float(self.task.validate()) if distributed.is_main_process() else math.nan
@@ -224,6 +241,7 @@ class _Training:
         log = self.log
         if loss < log.best_validation_loss:
             log.best_epoch, log.best_validation_loss, self.best = log.epochs, loss, self._weights()
+        self.network.load_state_dict(latest)
         log.curves.append(
             {
                 "epoch": log.epochs,
@@ -251,6 +269,7 @@ class _Training:
         tensors = {"loss/sum": self.loss_sum}
         tensors |= {f"network/{name}": tensor for name, tensor in self.network.state_dict().items()}
         tensors |= {f"best/{name}": tensor for name, tensor in self.best.items()}
+        tensors |= {f"average/{name}": tensor for name, tensor in self.average.items()}
         for number, moments in self.optimiser.state_dict()["state"].items():
             tensors |= {f"{number}/{name}": tensor for name, tensor in moments.items()}
         self.checkpoints.write(asdict(self.log), tensors)
@@ -269,6 +288,7 @@ class _Training:
         self.loss_sum.copy_(groups.pop("loss")["sum"])
         self.network.load_state_dict(groups.pop("network"))
         self.best = groups.pop("best")
+        self.average = {name: tensor.to(self.device) for name, tensor in groups.pop("average", {}).items()}
         moments = {int(number): values for number, values in groups.items()}
         self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": moments})
         if self.checkpoints:

@@ -89,6 +89,7 @@ def train_network(
         schedule=lambda done: min(1, 0.1 + done / _WARM_UP) * cosine_decay(done),
         clip_norm=1.0,
         seed=settings.seed,
+        averaged_steps=_BATCHES_AN_EPOCH,
     )
     identity = fingerprint(settings.model_dump(), training.values, training.memory)
     checkpoints = Checkpoints(work, identity) if work else None
