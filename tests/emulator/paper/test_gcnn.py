@@ -8,6 +8,7 @@ import xarray as xr
 from climsignal.emulator.emulator import Emulator
 from climsignal.emulator.paper import fitting
 from climsignal.emulator.paper.scaling import Scaling
+from climsignal.emulator.scoring.evaluation import evaluate
 from climsignal.learning.checkpoints import Checkpoints
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import collect_notices
@@ -81,6 +82,19 @@ def test_each_input_reaches_the_network(gcnn, runs, forcing):
     data = gcnn.align(runs, forcing)
     errors = [one_step_error(gcnn, data, name) for name in (None, *gcnn.fitted.engine.shuffled_inputs)]
     assert len(set(errors)) == 5
+
+
+def test_an_overflow_on_a_shuffled_input_costs_only_its_importance(gcnn, forcing, simulate, monkeypatch):
+    def shuffle(state, name, rng):
+        if name == "latitude":
+            network = state.network
+            state.network = lambda features: network(features) * np.nan
+
+    monkeypatch.setattr(gcnn.fitted.engine, "shuffle", shuffle)
+    with collect_notices() as notices:
+        scores = evaluate(gcnn, simulate(("high", (2020, 2023), [7])), forcing)["mae_without_input"]
+    assert scores.sel(input="latitude").isnull().all() and scores.drop_sel(input="latitude").notnull().all()
+    assert any("overflows" in notice for notice in notices)
 
 
 def test_it_refuses_what_it_does_not_know(gcnn, forcing, simulate):

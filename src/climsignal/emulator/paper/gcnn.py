@@ -189,5 +189,7 @@ class GcnnEngine(PaperEngine):
 
 def _finite(fields: Tensor, year: int) -> Tensor:
     if fields.isnan().any():
-        raise InputError(f"This gcnn overflowed in {year}. Train it for longer, or use --model default.")
+        raise InputError(
+            f"This gcnn overflowed in {year}. Train it with another --seed, or use --model default."
+        )
     return fields

@@ -93,7 +93,17 @@ def _errors(
                 notify(f"{column} has no importance of its own: it moved with other inputs in training.")
                 yield column, np.full_like(intact, np.nan), intact
     intact = ahead(sample.fields)
-    if isinstance(engine, Shuffling):
-        for name in engine.shuffled_inputs:
-            yield name, ahead(sample.fields, partial(engine.shuffle, name=name, rng=rng)), intact
-    yield PAST_STATE, ahead(other.fields), intact
+    spoiled = (
+        {
+            name: partial(ahead, sample.fields, partial(engine.shuffle, name=name, rng=rng))
+            for name in engine.shuffled_inputs
+        }
+        if isinstance(engine, Shuffling)
+        else {}
+    )
+    for name, forecast in (spoiled | {PAST_STATE: partial(ahead, other.fields)}).items():
+        try:
+            yield name, forecast(), intact
+        except InputError:
+            notify(f"The network overflows when its input {name!r} is spoiled, so that importance is blank.")
+            yield name, np.full_like(intact, np.nan), intact

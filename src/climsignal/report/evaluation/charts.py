@@ -157,6 +157,8 @@ def importance(result: xr.Dataset) -> Figure:
         spoiled, intact = (result[n].sel(variable=variable) for n in ("mae_without_input", "mae_with_input"))
         ax.barh(rows, spoiled, 0.7, color=COLOURS[5], label="without this input")
         ax.plot(intact, rows, "|", color="black", markersize=13, markeredgewidth=2, label="with all inputs")
+        for row in rows[spoiled.isnull().values]:
+            ax.text(0.98, row, "not scored", ha="right", va="center", transform=ax.get_yaxis_transform())
         ax.set_yticks(rows, inputs if ax.get_subplotspec().is_first_col() else [""] * len(rows))
         ax.set(title=variable, xlabel=f"MAE ({units_of(result, variable)})", ylim=(len(rows) - 0.5, -0.5))
         ax.locator_params(axis="x", nbins=4)
