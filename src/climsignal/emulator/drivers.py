@@ -93,17 +93,14 @@ class Drivers:
         bridge = np.linspace(
             known[-1] if len(known) else given.inputs[0, 0], given.inputs[0, 0], missing - len(known)
         )
-        source = (
-            "come from its training table" if len(known) else f"are held at the forcing of {given.first_year}"
-        )
+        source = "come from its training table"
+        if not len(known):
+            source = f"are held at the forcing of {given.first_year}"
+        elif len(bridge):
+            source += f", and are interpolated from {origin + len(known) // 12}"
         notify(
             f"The forcing table starts in {given.first_year} for {given.scenario}, but this emulator's slow "
-            f"memory was spun up from {origin}. The earlier years {source}"
-            + (
-                f", and are interpolated from {origin + len(known) // 12}."
-                if len(known) and len(bridge)
-                else "."
-            )
+            f"memory was spun up from {origin}. The earlier years {source}."
         )
         inputs = np.concatenate([known, bridge, given.inputs[0]])[None]
         return Schedule(given.scenario, given.columns, origin, inputs)

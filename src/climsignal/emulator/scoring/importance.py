@@ -18,6 +18,7 @@ from climsignal.runtime.progress import track
 
 PAST_STATE = "previous months"
 _SAMPLED_YEARS = 8
+_OVERFLOW = "The network overflows when its input {!r} is spoiled, so that importance is blank."
 
 
 @runtime_checkable
@@ -81,29 +82,25 @@ def _errors(
     def freely(inputs: np.ndarray) -> np.ndarray:
         return error(stacked(emulator.step_expected(start(replace(run.schedule, inputs=inputs))), layout)[0])
 
+    def or_blank(score: Callable[[], np.ndarray], reason: str) -> np.ndarray:
+        try:
+            return score()
+        except InputError:
+            notify(reason)
+            return np.full(len(layout.variables), np.nan)
+
     if emulator.settings.responds_to_forcing:
         schedule, intact = run.schedule, freely(run.schedule.inputs)
         before = max(trial.years[0] - 1, schedule.first_year)
         for index, column in enumerate(schedule.columns):
             held = schedule.inputs.copy()
             held[..., index] = schedule.held(before, schedule.last_year).inputs[..., index]
-            try:
-                yield column, intact if (held == schedule.inputs).all() else freely(held), intact
-            except InputError:
-                notify(f"{column} has no importance of its own: it moved with other inputs in training.")
-                yield column, np.full_like(intact, np.nan), intact
+            refusal = f"{column} has no importance of its own: it moved with other inputs in training."
+            unchanged = (held == schedule.inputs).all()
+            yield column, intact if unchanged else or_blank(partial(freely, held), refusal), intact
     intact = ahead(sample.fields)
-    spoiled = (
-        {
-            name: partial(ahead, sample.fields, partial(engine.shuffle, name=name, rng=rng))
-            for name in engine.shuffled_inputs
-        }
-        if isinstance(engine, Shuffling)
-        else {}
-    )
-    for name, forecast in (spoiled | {PAST_STATE: partial(ahead, other.fields)}).items():
-        try:
-            yield name, forecast(), intact
-        except InputError:
-            notify(f"The network overflows when its input {name!r} is spoiled, so that importance is blank.")
-            yield name, np.full_like(intact, np.nan), intact
+    if isinstance(engine, Shuffling):
+        for name in engine.shuffled_inputs:
+            shuffled = partial(ahead, sample.fields, partial(engine.shuffle, name=name, rng=rng))
+            yield name, or_blank(shuffled, _OVERFLOW.format(name)), intact
+    yield PAST_STATE, or_blank(partial(ahead, other.fields), _OVERFLOW.format(PAST_STATE)), intact
