@@ -1,10 +1,19 @@
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from climsignal import Emulator, InputError, open_ensemble, read_forcing
 from climsignal.emulator.builtin import coefficients, emulators
+from climsignal.emulator.builtin.ssp_fit import fit_ssp_curves
+from climsignal.emulator.drivers.driver import TIMESCALES
 from climsignal.emulator.drivers.injection import three_model_stage
+from climsignal.emulator.drivers.schedule import Schedule
+from climsignal.emulator.drivers.ssp_curves import SspCurves
+from climsignal.emulator.drivers.standard import COLUMNS, standard_history, standard_table
+from climsignal.emulator.drivers.table import ForcingTable
+from climsignal.emulator.response.cmip6 import cmip6_responses
 from climsignal.emulator.saving import BUILTIN_FOLDER
 
 
@@ -38,15 +47,41 @@ def test_cmip6_runs_without_a_table_and_follows_the_real_runs(cli, tmp_path, sha
     assert miss.sizes["simulation"] > 30 and np.sqrt((miss**2).weighted(real["area"]).mean()) < 0.2
 
 
-def test_a_table_gives_what_the_standard_scenario_gives(cmip6, shared_data):
-    one = cmip6.select("MIROC6")
+def test_the_standard_scenarios_are_a_fit_and_not_the_table(shared_data):
+    table, curves = read_forcing(shared_data / coefficients.FORCING), SspCurves.read()
+    fitted = standard_table().frame.merge(table, on=["scenario", "year"])
+    assert sum(np.size(values) for values in vars(curves).values()) < 0.05 * len(fitted) * len(COLUMNS)
+    assert np.corrcoef(np.diff(fitted[["erf_solar_wm2_x", "erf_solar_wm2_y"]].T))[0, 1] < 0.2
+    refitted = fit_ssp_curves(table, cmip6_responses().global_mean.mean(0)[: len(TIMESCALES)])
+    np.testing.assert_allclose(refitted.forcing(), curves.forcing(), atol=0.03)
+
+
+@pytest.mark.parametrize("scenario", ["ssp119", "ssp370", "ssp534-over", "ssp585"])
+def test_the_standard_scenario_is_within_the_error_of_what_the_table_gives(cmip6, shared_data, scenario):
     own, tabled = (
-        one.forced_response(table, "ssp370", (1850, 2200))
-        for table in (None, shared_data / "static/forcing_by_agent.csv")
+        cmip6.forced_response(table, scenario, (1850, 2300), climate_models=["MIROC6", "CanESM5"])
+        for table in (None, shared_data / coefficients.FORCING)
     )
-    np.testing.assert_allclose(own["tas"], tabled["tas"], atol=1e-3)
+    miss = own["tas"] - tabled["tas"]
+    assert (abs(miss) < tabled["tas_error"]).all()
+    century = miss.weighted(own["area"]).mean("region").sel(time=slice("2015", "2100"))
+    assert np.sqrt((century**2).mean()) < 0.012
+
+
+def test_an_unknown_scenario_needs_a_table(cmip6):
     with pytest.raises(InputError, match=r"no scenario 'rcp85'.*ssp119"):
-        one.run(None, "rcp85", (2015, 2020))
+        cmip6.run(None, "rcp85", (2015, 2020))
+
+
+def test_the_assessed_ssps_pass_the_baseline_check_from_any_year_and_under_any_name(shared_data):
+    table = ForcingTable(read_forcing(shared_data / coefficients.FORCING))
+    history = standard_history(COLUMNS)
+    for scenario in SspCurves.read().scenarios.tolist():
+        whole = table.schedule(scenario, COLUMNS, None)
+        for name, year in product((scenario, "mine"), range(1750, 2101, 5)):
+            history.check_baseline(Schedule(name, COLUMNS, year, whole.between(year, year + 99)))
+    with pytest.raises(InputError, match="different baselines"):
+        history.check_baseline(Schedule("mine", COLUMNS, 1850, whole.between(1850, 2100) - [0.3, 0, 0, 0]))
 
 
 def test_sai_cools_as_the_real_steps_do(sai, shared_data):
@@ -82,8 +117,8 @@ def test_a_table_of_injections_alone_runs_on_the_standard_scenario(sai):
 
 class TestATableThatLacksColumns:
     @pytest.fixture
-    def agents(self, shared_data):
-        return read_forcing(shared_data / coefficients.FORCING).query("scenario == 'ssp245' and year <= 2050")
+    def agents(self):
+        return standard_table().frame.query("scenario == 'ssp245' and year <= 2050")
 
     @pytest.fixture
     def run(self, cmip6):
@@ -107,6 +142,20 @@ class TestATableThatLacksColumns:
         )
         short = clean[["scenario", "year", "erf_aerosol_wm2"]]
         np.testing.assert_allclose(run(short, "ssp245"), run(clean, "ssp245"), atol=1e-3)
+
+    def test_has_an_error_that_covers_its_guess_at_pollution(self, cmip6, shared_data):
+        table, one = read_forcing(shared_data / coefficients.FORCING), cmip6.select("MIROC6")
+        total = table.query("scenario == 'ssp370'")[["scenario", "year", "erf_total_wm2"]]
+        mine = total.assign(scenario="mine")
+        known, named, guessed = (
+            one.forced_response(own, name, (2060, 2060)).isel(simulation=0, time=0)
+            for own, name in [(table, "ssp370"), (total, "ssp370"), (mine, "mine")]
+        )
+        np.testing.assert_allclose(named["tas_error"], known["tas_error"], rtol=0.03)
+        needed = known["tas_error"] ** 2 + (guessed["tas"] - known["tas"]) ** 2
+        assert 0.8 < (guessed["tas_error"] ** 2).mean() / needed.mean() < 3
+        drawn = one.step_expected(one.start(mine, "mine", 2060, [0] * 2000, replicates=range(2000)))["tas"]
+        np.testing.assert_allclose(drawn.std(0)[0], guessed["tas_error"], rtol=0.1)
 
     def test_gives_an_idealised_experiment_no_eruptions(self, run, agents):
         control = agents[["year"]].assign(scenario="piControl", erf_total_wm2=0.0)

@@ -30,6 +30,7 @@ class InitialConditions:
     """(year, step, predictor, timescale) in those years."""
     stream: str = ""
     """Members of one seed and number share their weather only if they share this too."""
+    guesses_pollution: bool = False
 
 
 @dataclass(frozen=True)

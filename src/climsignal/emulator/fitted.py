@@ -168,7 +168,15 @@ class FittedModel:
             before = self.driver.features(replace(schedule, inputs=schedule.inputs[:1]), years)[0]
         stream = f"{self.name}/{'' if paired else scenario_key(schedule.scenario)}"
         conditions = InitialConditions(
-            schedule.scenario, first_year, members, seed, replicates, initial, before, stream
+            schedule.scenario,
+            first_year,
+            members,
+            seed,
+            replicates,
+            initial,
+            before,
+            stream,
+            schedule.guesses_pollution,
         )
         inner = self.engine.start(conditions)
         return MemberState(first_year, members, schedule, self.driver.spin_up(schedule, first_year), inner)
@@ -200,10 +208,12 @@ class FittedModel:
 
     @explain_out_of_memory()
     def forced_error(
-        self, features: np.ndarray, years: ArrayLike, annual: bool = False
+        self, features: np.ndarray, years: ArrayLike, annual: bool = False, guesses_pollution: bool = False
     ) -> dict[str, np.ndarray]:
         """One standard deviation of the error of `forced`, or of its annual mean as a single step."""
-        return self._by_variable(self.statistical.error(features, np.asarray(years), annual))
+        return self._by_variable(
+            self.statistical.error(features, np.asarray(years), annual, guesses_pollution)
+        )
 
     def _advance(self, state: MemberState, given: Inputs | None = None, count: int = 1) -> list[ForcingYear]:
         years, members = range(state.year, state.year + count), len(state.members)

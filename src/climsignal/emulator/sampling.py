@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from threading import Lock
 from typing import Any, NamedTuple
 
@@ -211,11 +211,9 @@ class RunPlan:
         for first in range(0, len(request.span), size):
             years = len(request.span[first : first + size])
             if self.request.noise_free:
-                own = features[first : first + size]
-                fields = model.forced(own) | {
-                    f"{name}_error": sd
-                    for name, sd in model.forced_error(own, request.span[first : first + size]).items()
-                }
+                own, span = features[first : first + size], request.span[first : first + size]
+                errors = model.forced_error(own, span, guesses_pollution=schedule.guesses_pollution)
+                fields = model.forced(own) | {f"{name}_error": sd for name, sd in errors.items()}
             else:
                 fields = model.step(state, years=years)
             shape = (len(batch.members), steps * years, *self.layout.cells.shape)
@@ -301,9 +299,8 @@ def _typical_errors(runs: Sequence[_ModelRun], years: range) -> tuple[tuple[str,
         features = model.driver.features(schedule, years).mean(0)
         size = max(1, _PIECE_BYTES // (4 * model.layout.valid.size))
         blocks = (slice(first, first + size) for first in range(0, len(years), size))
-        each = (
-            np.stack([*model.forced_error(features[b], years[b], annual=True).values()], -2) for b in blocks
-        )
+        error_of = partial(model.forced_error, annual=True, guesses_pollution=schedule.guesses_pollution)
+        each = (np.stack([*error_of(features[b], years[b]).values()], -2) for b in blocks)
         worst = np.max([model.layout.area_mean(block).max((0, 1)) for block in each], axis=0)
         for name, error in zip(model.layout.variables, worst, strict=True):
             errors.setdefault(name, []).append(error)

@@ -141,11 +141,12 @@ class StatisticalEngine:
         return fields[..., self._given]
 
     @torch.no_grad()
-    def error(self, features: np.ndarray, years: np.ndarray, annual: bool = False) -> Tensor:
+    def error(self, features: np.ndarray, years: np.ndarray, annual: bool, guesses_pollution: bool) -> Tensor:
         """One standard deviation of the error of `expected`, or of its annual mean as a single step."""
         response, variables = self._distributions.response, self._distributions.variables or EVERY
         varies = self.model.response.varies.to(self._device)[:, variables][..., self._cells]
-        error = self._error.standard_deviation(response.standardise(features), years, annual)[:, :, variables]
+        own = self._error.widened(guesses_pollution)
+        error = own.standard_deviation(response.standardise(features), years, annual)[:, :, variables]
         error *= varies.amax(0, keepdim=True) if annual else varies
         return error[..., self._given]
 
@@ -176,12 +177,9 @@ class StatisticalEngine:
     ) -> Iterator[tuple[Sequence[slice | Tensor], slice, Quantiles]]:
         """Groups of members, cells and their distributions. A forced state that is shared is found once."""
         tiles, weights = self._distributions.tiles, state.weights if state else None
+        error = self._error.widened(bool(state and state.conditions.guesses_pollution))
         if len(features := forcing.features) > 1:
-            own = (
-                (self._error, forcing.year, weights[state.replicates])
-                if state and weights is not None
-                else None
-            )
+            own = (error, forcing.year, weights[state.replicates]) if state and weights is not None else None
             yield from (([rows], cells, quantiles) for rows, cells, quantiles in tiles(features, own))
         elif state is None or weights is None:
             size = max(1, _VALUES_A_GROUP[self._device.type] // self._distributions.spread[:, 0].numel())
@@ -189,7 +187,7 @@ class StatisticalEngine:
             yield from ((groups, cells, quantiles) for cells, quantiles in self._shared_tiles(forcing))
         else:
             features = np.broadcast_to(features, (len(weights), *features.shape[1:]))
-            for rows, cells, quantiles in tiles(features, (self._error, forcing.year, weights)):
+            for rows, cells, quantiles in tiles(features, (error, forcing.year, weights)):
                 if np.all(state.replicates == np.arange(count)):
                     yield [rows], cells, quantiles
                     continue

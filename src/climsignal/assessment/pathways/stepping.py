@@ -165,12 +165,13 @@ class EmulatedScenario:
         from torch import vmap
 
         parts = self.emulator.fitted.statistical.model
-        standard, weights = parts.response.standardise(features), parts.error.weights(replicates)[:, None]
+        error = parts.error.widened(self._schedule.guesses_pollution)
+        standard, weights = parts.response.standardise(features), error.weights(replicates)[:, None]
         for first in range(0, len(years), _YEARS_AT_ONCE):
             some = slice(first, first + _YEARS_AT_ONCE)
-            amplitudes = vmap(partial(parts.error.amplitudes, standard[some], np.array(years[some])))(weights)
+            amplitudes = vmap(partial(error.amplitudes, standard[some], np.array(years[some])))(weights)
             for own in amplitudes.unbind(1):
-                yield parts.error.change(own).mul_(parts.response.varies).cpu().numpy()
+                yield error.change(own).mul_(parts.response.varies).cpu().numpy()
 
     def _start(
         self, emulator: "Emulator", numbers: Sequence[int], replicates: Sequence[int] | None = None

@@ -10,6 +10,7 @@ from scipy.special import expit
 
 from climsignal.data.forcing import read_forcing
 from climsignal.data.reading import open_ensemble
+from climsignal.emulator.builtin.ssp_fit import fit_ssp_curves
 from climsignal.emulator.climate_models import by_climate_model
 from climsignal.emulator.drivers import injection, standard
 from climsignal.emulator.drivers.aerosol import rates_until, read_depths
@@ -132,19 +133,5 @@ def write_zonal_prior(data: Path) -> None:
 
 
 def write_standard_scenarios(data: Path) -> None:
-    table = read_forcing(data / FORCING)
-    by_scenario = dict(list(table[table["scenario"].str.startswith("ssp")].groupby("scenario")))
-    years, timescales = table["year"].unique(), np.array(TIMESCALES)
-    weights = cmip6.cmip6_responses().global_mean.mean(0)[: len(timescales)]
-    to_warming = standard.warming_filter(weights, timescales, len(years))
-    np.savez_compressed(
-        standard.COEFFICIENTS,
-        scenarios=list(by_scenario),
-        years=years,
-        timescales=timescales,
-        weights=weights,
-        warming=np.array(
-            [to_warming @ rows[list(standard.COLUMNS)].to_numpy() for rows in by_scenario.values()],
-            np.float32,
-        ),
-    )
+    weights = cmip6.cmip6_responses().global_mean.mean(0)[: len(TIMESCALES)]
+    fit_ssp_curves(read_forcing(data / FORCING), weights).write()

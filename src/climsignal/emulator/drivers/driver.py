@@ -27,7 +27,7 @@ from climsignal.emulator.drivers.injection import (
 from climsignal.emulator.drivers.plausibility import check_plausible
 from climsignal.emulator.drivers.predictors import GMT, Predictors, linear_inputs
 from climsignal.emulator.drivers.schedule import Schedule
-from climsignal.emulator.drivers.standard import completed, standard_history
+from climsignal.emulator.drivers.standard import Completed, completed, standard_history
 from climsignal.emulator.drivers.table import ForcingTable, table_name
 from climsignal.emulator.drivers.warming import WarmingBase
 from climsignal.emulator.parameters import Part, axes
@@ -136,7 +136,7 @@ class Driver(Part):
         table = self.base.table_of(names, ensemble, table) if self.base else table
         schedules: Schedules = {}
         for name in dict.fromkeys(names.values()):
-            own, runs = self._table(table, name), {one: name for one in names if names[one] == name}
+            own, runs = self._completed(table, name).table, {one: name for one in names if names[one] == name}
             self._check_columns(own, name, min(one.first_year for one in stretches))
             schedules |= _training_schedules(runs, own, self.columns, self._history)
             for one in runs if self.columns else ():
@@ -157,7 +157,7 @@ class Driver(Part):
 
     def schedule(self, table: ForcingTable, scenario: str, first_year: int) -> Schedule:
         """A scenario's inputs for a run from `first_year`, with a variant for each member in the table."""
-        table = self._table(table, scenario)
+        table, _, guesses_pollution = self._completed(table, scenario)
         self._check_columns(table, scenario, first_year)
         schedule = _schedule(
             table, scenario, self.columns, self._history, first_year, table.members(scenario)
@@ -167,7 +167,7 @@ class Driver(Part):
             self._history.check_baseline(table.schedule(scenario, self.columns, table.members(scenario)[0]))
         if self.base:
             self.base.check(schedule)
-        return schedule
+        return replace(schedule, guesses_pollution=guesses_pollution)
 
     def check_run(self, table: ForcingTable, scenario: str) -> None:
         if self.aerosol:
@@ -267,13 +267,11 @@ class Driver(Part):
     def _history(self) -> History:
         return self.history or standard_history(self.columns)
 
-    def _table(self, given: ForcingTable, scenario: str) -> ForcingTable:
-        if self.history:
-            return given
-        table, borrowed = completed(given, scenario, self.columns)
-        if borrowed:
-            notify(borrowed)
-        return table
+    def _completed(self, given: ForcingTable, scenario: str) -> Completed:
+        whole = Completed(given) if self.history else completed(given, scenario, self.columns)
+        if whole.notice:
+            notify(whole.notice)
+        return whole
 
     def _runs(self, schedules: Schedules) -> list[Run]:
         for schedule in set(schedules.values()):

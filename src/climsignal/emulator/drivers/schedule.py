@@ -21,6 +21,8 @@ class Schedule:
     inputs: np.ndarray
     is_level: bool = False
     """Whether it is a warming level, which has no history."""
+    guesses_pollution: bool = False
+    """Whether its pollution was borrowed from a scenario that it may not resemble."""
 
     @property
     def last_year(self) -> int:

@@ -1,62 +1,51 @@
-"""The standard SSPs, which the built-in emulators run without a table.
-
-What is kept is the fitted global mean warming by each agent, in the mean CMIP6 model. That is a known linear
-filter of the agent's forcing, so undoing the filter gives what drives each model. The forcing was IPCC AR6's
-(WG1 chapter 7).
-"""
+"""The standard SSPs, which the built-in emulators run without a table, and borrow from to complete one."""
 
 from functools import cache, lru_cache
-from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
-from scipy.linalg import solve_triangular, toeplitz
 
 from climsignal.data.forcing import PARENTS, scenario_key
 from climsignal.data.forcing_series import stands_alone
 from climsignal.emulator.drivers.history import SSPS_PART, History
 from climsignal.emulator.drivers.predictors import GMT, roles
+from climsignal.emulator.drivers.ssp_curves import YEARS, SspCurves
 from climsignal.emulator.drivers.table import ForcingTable, WarmingLevel
 from climsignal.runtime.errors import InputError
 
-COEFFICIENTS = Path(__file__).parents[1] / "builtin" / "ssp-warming.npz"
 COLUMNS = ("erf_total_wm2", "erf_aerosol_wm2", "erf_volcanic_wm2", "erf_solar_wm2")
 TOTAL = COLUMNS[0]
 _USUAL = "ssp245"
 
 
-def warming_filter(weights: np.ndarray, timescales: np.ndarray, years: int) -> np.ndarray:
-    """(year, year): from annual forcing to warming, for the sum of impulse responses with these `weights`."""
-    step_response = -np.expm1(-np.arange(years + 1)[:, None] / timescales) @ weights
-    return toeplitz(np.diff(step_response), np.zeros(years))
-
-
 @cache
 def standard_table() -> ForcingTable:
-    with np.load(COEFFICIENTS) as saved:
-        years, warming = saved["years"], saved["warming"]
-        to_warming = warming_filter(saved["weights"], saved["timescales"], len(years))
-        frames = [
-            pd.DataFrame(solve_triangular(to_warming, own, lower=True).round(4), columns=COLUMNS).assign(
-                scenario=scenario, year=years
-            )
-            for scenario, own in zip(saved["scenarios"].tolist(), warming, strict=True)
-        ]
+    curves = SspCurves.read()
+    frames = [
+        pd.DataFrame(agents, columns=COLUMNS).assign(**{TOTAL: agents.sum(1)}, scenario=scenario, year=YEARS)
+        for scenario, agents in zip(curves.scenarios.tolist(), curves.forcing(), strict=True)
+    ]
     past = frames[0].query(f"year < {SSPS_PART}").assign(scenario="historical")
     frame = pd.concat([*frames, past], ignore_index=True)
     frame.attrs["source"] = "This built-in emulator"
     return ForcingTable(frame)
 
 
+class Completed(NamedTuple):
+    table: ForcingTable
+    notice: str = ""
+    guesses_pollution: bool = False
+
+
 @lru_cache(maxsize=8)
-def completed(given: ForcingTable, scenario: str, inputs: tuple[str, ...]) -> tuple[ForcingTable, str]:
+def completed(given: ForcingTable, scenario: str, inputs: tuple[str, ...]) -> Completed:
     """A user's table with all of `COLUMNS`, and a notice of those `inputs` that `scenario` had to borrow.
 
     They come from the standard scenario that its name starts with. Failing that, SSP2-4.5 serves for all but
     the total.
     """
     if not given.given:
-        return standard_table(), ""
+        return Completed(standard_table())
     if isinstance(given, WarmingLevel) or (GMT in given.frame and TOTAL not in given.frame):
         raise InputError(
             "A built-in emulator is driven by forcing, not by warming. Give --forcing or no table, "
@@ -86,7 +75,9 @@ def completed(given: ForcingTable, scenario: str, inputs: tuple[str, ...]) -> tu
     frame.attrs = given.frame.attrs
     borrowed = ", ".join(column for column in lacking if column in inputs)
     source = "zero" if stands_alone(scenario) else f"that of the standard {base or _USUAL}"
-    return ForcingTable(frame), borrowed and f"The table lacks {borrowed}, so {scenario} takes {source}."
+    guess = COLUMNS[1] in lacking and not (base or stands_alone(scenario))
+    notice = f"The table lacks {borrowed}, so {scenario} takes {source}{', with a wider error' * guess}."
+    return Completed(ForcingTable(frame), borrowed and notice, guess)
 
 
 def _standard_name(scenario: str) -> str:
@@ -109,6 +100,6 @@ def _standard_rows(frame: pd.DataFrame) -> pd.DataFrame:
 @cache
 def standard_history(columns: tuple[str, ...]) -> History:
     table = standard_table()
-    return History.fit(
-        [table.schedule(name, columns, None) for name in table.frame["scenario"].unique()], SSPS_PART
-    )
+    # A scenario of another name is compared with the first, so that should be a middling one.
+    names = dict.fromkeys([_USUAL, *table.frame["scenario"]])
+    return History.fit([table.schedule(name, columns, None) for name in names], SSPS_PART)

@@ -1,7 +1,7 @@
 """The error of the forced response, apart from internal variability: its size, and draws of it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from scipy.linalg import block_diag
 from torch import Tensor
 
 from climsignal.emulator.parameters import Part, axes
+from climsignal.emulator.response.prior import WITHOUT_POLLUTION
 from climsignal.emulator.response.regression import Regression
 from climsignal.stats.eof import leading_eofs
 from climsignal.stats.harmonics import harmonics
@@ -73,6 +74,13 @@ class ResponseError(Part):
             to_state=regression.prior.states / regression.gains[:, None],
             **error_of_form(sizes, regression.prior.form_errors(regression.is_global), states, years),
         )
+
+    def widened(self, guesses_pollution: bool) -> Self:
+        """If a scenario's pollution is a guess, the form of the area means errs as if it were no input."""
+        if not guesses_pollution:
+            return self
+        factors = self.floor.new_tensor([WITHOUT_POLLUTION, WITHOUT_POLLUTION, 1])
+        return replace(self, floor=self.floor * factors, growth=self.growth * factors)
 
     def weights(self, replicates: Sequence[int]) -> Tensor:
         """(replicate, map, direction) standard normal values, fixed by each replicate's number.

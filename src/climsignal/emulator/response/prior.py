@@ -55,7 +55,7 @@ _AREA_MEAN_SPREAD = _by_predictor((0.3, 0.4, 0.4, 0.15), (0.6, 0.5, 0.5, 0.1, 0.
 # Rain and other variables adjust to forcing before the surface has warmed: K for each W m⁻².
 _FAST_ADJUSTMENT = 0.1
 # One total forcing hides how scenarios differ in pollution. Left-out CMIP6 scenarios then err this much more.
-_WITHOUT_POLLUTION = 2.1
+WITHOUT_POLLUTION = 2.1
 # Of the lags and the square of the global mean temperature: in a cell's noise, or as a share of an area mean.
 _LAG_SPREAD = 0.25
 # Of a column of unknown meaning, which is scaled to vary by one.
@@ -117,7 +117,7 @@ class Prior:
 
     def form_errors(self, is_global: bool) -> tuple[float, float]:
         """How much larger than usual the error of form is: in the warming, and in other area means."""
-        size = 1.0 if POLLUTION in self.predictors else _WITHOUT_POLLUTION
+        size = 1.0 if POLLUTION in self.predictors else WITHOUT_POLLUTION
         return size, size
 
     def temperature(self, agents: Gaussian, is_global: bool) -> Gaussian:
