@@ -7,10 +7,12 @@ import xarray as xr
 
 from climsignal.emulator.emulator import Emulator
 from climsignal.emulator.paper import fitting
+from climsignal.emulator.paper.unet import default_width
 from climsignal.emulator.scoring.evaluation import evaluate
 from climsignal.learning.checkpoints import Checkpoints
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import collect_notices
+from climsignal.sphere.cells import Cells, regular_grid
 
 YEARS = (2020, 2029)
 
@@ -147,6 +149,13 @@ def test_interrupted_training_resumes_to_the_same_weights(simulate, tmp_path, mo
         resumed = small(model=model).fit(runs, work=tmp_path).fitted.engine.weights()
     assert "resumed" in str(notices)
     torch.testing.assert_close(resumed, small(model=model).fit(runs).fitted.engine.weights(), rtol=0, atol=0)
+
+
+def test_the_width_follows_the_grid_and_is_saved(simulate, tmp_path):
+    widths = [default_width(Cells(regular_grid(rows, rows * 3 // 2))) for rows in (12, 24, 96, 192, 384)]
+    assert widths == [16, 16, 40, 64, 64]
+    small(width=None).fit(simulate(("high", (2020, 2021), 2), variables=["tas"])).save(tmp_path / "model")
+    assert Emulator.load(tmp_path / "model", "cpu").fitted.engine.network.head.in_features == 16
 
 
 def test_another_layer_type_is_saved_and_run(simulate, tmp_path):

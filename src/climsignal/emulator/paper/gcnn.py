@@ -20,7 +20,14 @@ from climsignal.emulator.paper.months import Month
 from climsignal.emulator.paper.scaling import TERMS
 from climsignal.emulator.paper.scope import TrainingScope
 from climsignal.emulator.paper.settings import GcnnSettings
-from climsignal.emulator.paper.unet import PAPER_WIDTH, GraphUNet, Pyramid, training_bytes, weight_bytes
+from climsignal.emulator.paper.unet import (
+    PAPER_WIDTH,
+    GraphUNet,
+    Pyramid,
+    default_width,
+    training_bytes,
+    weight_bytes,
+)
 from climsignal.emulator.runs import RunSet
 from climsignal.learning.device import require_device_memory
 from climsignal.learning.distributed import join_processes
@@ -55,7 +62,7 @@ class GcnnEngine(PaperEngine[GcnnSettings]):
     def _build(self, layout: Layout) -> None:
         settings, summary = self.settings, self.summary
         pyramid, variables = Pyramid.of(layout.cells), len(layout.variables)
-        self.width = settings.width or PAPER_WIDTH
+        self.width = settings.width or summary.get("width", PAPER_WIDTH)
         needed = (
             2 * weight_bytes(self.width) if "training" in summary else training_bytes(pyramid, self.width)
         )
@@ -92,9 +99,11 @@ class GcnnEngine(PaperEngine[GcnnSettings]):
         join_processes(device)
         # Aerosol read from the runs differs by member, and no table repeats it.
         unseen = [c for c in settings.inputs if not (settings.aerosol and c in AEROSOL_COLUMNS)]
-        engine = cls(
-            data.layout, settings, {"scope": asdict(TrainingScope.of("gcnn", data.runs, unseen))}, device
-        )
+        summary = {
+            "scope": asdict(TrainingScope.of("gcnn", data.runs, unseen)),
+            "width": settings.width or default_width(data.layout.cells),
+        }
+        engine = cls(data.layout, settings, summary, device)
         engine._learn(TrainingData.of(data), work, steps)
         return engine
 

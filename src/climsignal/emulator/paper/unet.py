@@ -19,11 +19,17 @@ PAPER_WIDTH = 64
 POOLINGS = 4
 NEIGHBOURS = 4
 INTERPOLATION_NEIGHBOURS = 10
-_PAPER_CELL_AREA = 4 * math.pi * EARTH_RADIUS_M**2 / (192 * 288)
+_PAPER_CELLS = 192 * 288
+_PAPER_CELL_AREA = 4 * math.pi * EARTH_RADIUS_M**2 / _PAPER_CELLS
 _PAPER_DEEPEST_DIVISIONS = 30
 
 # (in_channels, out_channels) -> a module that takes (batch, node, channel) features and a `Graph`.
 LayerType = Callable[[int, int], nn.Module]
+
+
+def default_width(cells: Cells) -> int:
+    """The paper's on its grid, and down to 16 at 24×36, where a wider network only learns more slowly."""
+    return int(np.clip(8 * round(PAPER_WIDTH / 8 * (len(cells) / _PAPER_CELLS) ** (1 / 3)), 16, PAPER_WIDTH))
 
 
 def deepest_divisions(cells: Cells) -> int:
