@@ -34,7 +34,7 @@ from climsignal import open_ensemble
 from climsignal.data.output import write_dataset
 
 RELEASE = "56a2768"
-CONTROLLED_MEMBERS = 200
+CONTROLLED_MEMBERS = 1000
 _FIT = (
     "emulator fit data/cesm2/*ssp126* data/cesm2/*ssp585* --forcing data/static/forcing_annual.csv "
     "--inputs erf_total_wm2 --static data/static/orog_sftlf_24x36.nc"
@@ -101,9 +101,9 @@ def assess_one_goal(work: Workspace) -> Usage:
     return work.assess(_ONE_GOAL)
 
 
-def assess_controlled(work: Workspace, members: int = CONTROLLED_MEMBERS) -> Usage:
+def assess_controlled(work: Workspace) -> Usage:
     """Each version's own benchmark, which times the study without the fit before it."""
-    words = [sys.executable, "-m", "benchmarks.assessment", "scale", "--members", str(members)]
+    words = [sys.executable, "-m", "benchmarks.assessment", "scale", "--members", str(CONTROLLED_MEMBERS)]
     process(words, work.folder, work.checkout)
     log = (work.folder / "log.txt").read_text(encoding="utf-8")
     return Usage(*map(float, re.findall(r"([\d.]+) s \(([\d.]+) s of CPU\), ([\d.]+) GiB", log)[-1]))
@@ -200,7 +200,6 @@ SIZED = {
     "impacts": Sized("examples/impacts-study.toml: members", assess_real_runs("impacts"), (3, 30)),
     "cesm2": Sized("examples/cesm2-study.toml: members", assess_real_runs("cesm2"), (3, 30)),
     "extract": Sized("`indicator extract`, 30 synthetic runs: cells", extract, (864, 8640)),
-    "controlled-1000": Sized("`assess` with a controller: members", assess_controlled, (1000,)),
     "demo": Sized("`demo`", lambda work, _: work("demo", "demo"), (1,)),
 }
 NAMES = [*COMPARED, "pair", *SIZED]

@@ -140,8 +140,10 @@ def _open_netcdf(data: xr.Dataset, path: Path, storage: Mapping[str, Any] | None
         if item.dtype.kind in "UT"
         or (item.dtype == object and item.size and isinstance(item.values.flat[0], str))
     }
-    data.to_netcdf(path, engine="netcdf4", encoding={**texts, **(encoding or {})}, compute=False)
-    with netCDF4.Dataset(path, "a") as file:
+    with netCDF4.Dataset(path, "w") as file:
+        # This leaves lazy values out. `to_netcdf` would too, but first imports all of Dask's cluster code.
+        data.dump_to_store(xr.backends.NetCDF4DataStore(file), encoding={**texts, **(encoding or {})})
+        file.set_auto_maskandscale(True)
         for name in encoding or ():
             file[str(name)].set_var_chunk_cache(size=0)  # Whole chunks go straight to the file.
         yield file.variables

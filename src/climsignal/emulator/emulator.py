@@ -1,5 +1,7 @@
 """An emulator of one climate model or of many: fit it to their runs, then draw members of any scenario."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal, Self
@@ -7,9 +9,9 @@ from typing import Literal, Self
 import numpy as np
 import xarray as xr
 
+from climsignal.data import reading
 from climsignal.data.facts import Facts
 from climsignal.data.forcing import TableLike, as_forcing
-from climsignal.data.reading import RunsLike, as_ensemble, open_static
 from climsignal.data.stepping import Inputs
 from climsignal.emulator.climate_models import by_climate_model, naming
 from climsignal.emulator.collection import FittedModels, Names, as_names
@@ -103,14 +105,14 @@ class Emulator(FittedModels):
 
     def fit(
         self,
-        runs: RunsLike,
+        runs: reading.RunsLike,
         forcing: TableLike | None = None,
-        static: RunsLike | None = None,
+        static: reading.RunsLike | None = None,
         work: Path | None = None,
     ) -> Self:
         """Learn each climate model in `runs`. With a `work` folder, training resumes there after a kill."""
-        runs, table, models = as_ensemble(runs), _table(forcing), []
-        ground = None if static is None else open_static(static)
+        runs, table, models = reading.as_ensemble(runs), _table(forcing), []
+        ground = None if static is None else reading.open_static(static)
         with collect_notices():  # So that each is given once, and not for every climate model.
             Facts.of(runs).announce("The training runs")
             settings = complete_settings(self._asked, runs, table)
@@ -130,7 +132,7 @@ class Emulator(FittedModels):
         seed: int = 0,
         *,
         hold_forcing: int | None = None,
-        initial: RunsLike | None = None,
+        initial: reading.RunsLike | None = None,
         paired: bool = False,
         climate_models: Names | None = None,
     ) -> xr.Dataset:
@@ -171,10 +173,10 @@ class Emulator(FittedModels):
         return xr.DataArray(depths, coordinates, ("model", "time", "lat"), "aod", {"units": "1"})
 
     def plan(
-        self, forcing: TableLike | float | None, request: RunRequest, initial: RunsLike | None = None
+        self, forcing: TableLike | float | None, request: RunRequest, initial: reading.RunsLike | None = None
     ) -> RunPlan:
         """A run that has been checked in full, and is yet to be drawn."""
-        start = None if initial is None else as_ensemble(initial)
+        start = None if initial is None else reading.as_ensemble(initial)
         return RunPlan.of(
             self.models, _table(forcing, request.scenario), request, start, self.name, self.device
         )
@@ -224,16 +226,18 @@ class Emulator(FittedModels):
         return self.fitted.check_inputs(schedule, range(years[0], years[1] + 1))
 
     def align(
-        self, runs: RunsLike, forcing: TableLike | None, scenario_map: Mapping[str, str] | None = None
+        self, runs: reading.RunsLike, forcing: TableLike | None, scenario_map: Mapping[str, str] | None = None
     ) -> RunSet:
         """Other runs on this emulator's cells, each with the schedule to emulate it by."""
         names = {**self.settings.scenario_map, **(scenario_map or {})}
         settings = self.settings.model_copy(update={"scenario_map": names})
-        data = aligned_set(as_ensemble(runs), _table(forcing), settings, self.layout, self.fitted.driver)
+        data = aligned_set(
+            reading.as_ensemble(runs), _table(forcing), settings, self.layout, self.fitted.driver
+        )
         return feedback_minus_control(data) if settings.subtracts_controls else data
 
     @classmethod
-    def combine(cls, emulators: Sequence["Emulator"]) -> Self:
+    def combine(cls, emulators: Sequence[Emulator]) -> Self:
         """One emulator from several that were fitted apart, on the same cells and steps."""
         models = [model for emulator in emulators for model in emulator.models]
         if len({model.name for model in models}) < len(models):

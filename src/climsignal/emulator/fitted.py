@@ -184,13 +184,19 @@ class FittedModel:
     @explain_out_of_memory()
     def step(self, state: MemberState, inputs: Inputs | None = None, years: int = 1) -> dict[str, np.ndarray]:
         """Advance by `years`, of which there is one if `inputs` are given."""
-        each = [
-            self._by_variable(self.engine.step(state.inner, one))
-            for one in self._advance(state, inputs, years)
-        ]
+        forcings = self._advance(state, inputs, years)
+        each = (self.engine.step(state.inner, one) for one in forcings)
         if years == 1:
-            return each[0]
-        return {name: np.concatenate([year[name] for year in each], 1) for name in each[0]}
+            return self._by_variable(next(each))
+        if self.settings.responds_to_forcing:
+            self.statistical.prepare(state.inner, forcings)
+        (variables, cells), steps = self.layout.valid.shape, self.layout.steps_per_year
+        # Each year is copied while it is still in cache, into the order in which files are written.
+        fields = np.empty((variables, len(state.members), years * steps, cells), np.float32)
+        for first, year in zip(range(0, years * steps, steps), each, strict=True):
+            for own, values in zip(fields, self._by_variable(year).values(), strict=True):
+                own[:, first : first + steps] = values
+        return dict(zip(self.layout.variables, fields, strict=True))
 
     @explain_out_of_memory()
     def step_expected(self, state: MemberState, inputs: Inputs | None = None) -> dict[str, np.ndarray]:

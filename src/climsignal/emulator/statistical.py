@@ -115,6 +115,14 @@ class StatisticalEngine:
         return state
 
     @torch.no_grad()
+    def prepare(self, state: _Members, years: Iterable[ForcingYear]) -> None:
+        """Find the distributions of the years that no other thread has begun, so that threads share them."""
+        for one in years if state.weights is None else ():
+            if len(one.features) == 1 and one.year not in self._shared and self._has_room():
+                self._shared[one.year] = np.empty(0), []
+                self._shared_tiles(one)
+
+    @torch.no_grad()
     def step(self, state: _Members, forcing: ForcingYear) -> Tensor:
         places, rain = self._realisations(state).advance().transpose(0, 1), self._distributions.rain
         normal, totals = self._maps(places), places[..., -1]
@@ -122,7 +130,10 @@ class StatisticalEngine:
         for groups, cells, quantiles in self._tiles(state, forcing, len(fields)):
             expected = rain.expected(quantiles, cells) if rain else None
             for members in groups:
-                fields[members, ..., cells] = quantiles.at(normal[members, ..., cells])
+                if isinstance(members, slice):
+                    quantiles.at(normal[members, ..., cells], out=fields[members, ..., cells])
+                else:
+                    fields[members, ..., cells] = quantiles.at(normal[members, ..., cells])
                 if expected is not None:
                     totals[members] += expected
         if rain:
@@ -201,11 +212,15 @@ class StatisticalEngine:
         if np.array_equal(features, forcing.features):
             return kept
         tiles = ((cells, quantiles) for _, cells, quantiles in self._distributions.tiles(forcing.features))
-        room = _MOST_KEPT_BYTES // (_BYTES_A_MARGINAL * self._distributions.spread.numel())
-        if not kept and len(self._shared) >= room:
+        if forcing.year not in self._shared and not self._has_room():
             return tiles
         self._shared[forcing.year] = forcing.features.copy(), (kept := list(tiles))
         return kept
+
+    def _has_room(self) -> bool:
+        return len(self._shared) < _MOST_KEPT_BYTES // (
+            _BYTES_A_MARGINAL * self._distributions.spread.numel()
+        )
 
     def _require_whole(self) -> None:
         if self._distributions.variables is not None:

@@ -43,13 +43,23 @@ class Quantiles:
         parts = (self.median, self.slopes, self.bounds)
         return Quantiles(*(part[..., index, None, :] for part in parts))
 
-    def at(self, normal: Tensor) -> Tensor:
+    def at(self, normal: Tensor, out: Tensor | None = None) -> Tensor:
         """The values that standard normal deviates of the full shape stand for."""
         level, bends = self._hinges
-        total = torch.addcmul(level, self.slopes[:, :, 0], normal)
+        total = torch.addcmul(level, self.slopes[:, :, 0], normal, out=out)
         for knot, bend in zip(KNOTS, bends, strict=False):
-            total.addcmul_(bend, normal.clamp(min=knot))
-        return total.add_(self.median).clamp_(self.bounds[0], self.bounds[1])
+            normal = normal.clamp(min=knot) if knot == KNOTS[0] else normal.clamp_(min=knot)
+            total.addcmul_(bend, normal)
+        total += self.median
+        for variable, low, high in self._bounded:
+            total[..., variable, :].clamp_(low, high)
+        return total
+
+    @cached_property
+    def _bounded(self) -> list[tuple[int, float, float]]:
+        """The variables that have a bound. Clamping by numbers is several times faster than by tensors."""
+        limits = enumerate(self.bounds[..., 0].T.tolist())
+        return [(index, low, high) for index, (low, high) in limits if low > -math.inf or high < math.inf]
 
     @cached_property
     def _hinges(self) -> tuple[Tensor, tuple[Tensor, ...]]:

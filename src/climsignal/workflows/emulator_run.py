@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from climsignal.data.reading import expand_paths
 from climsignal.emulator.emulator import Emulator
 from climsignal.emulator.sampling import RunRequest
 from climsignal.emulator.saving import model_folder
@@ -12,7 +13,6 @@ from climsignal.learning.saved import FIELDS_FILE
 from climsignal.runtime.notices import collect_notices
 from climsignal.runtime.provenance import as_attributes, provenance
 from climsignal.runtime.writing import check_target, staged
-from climsignal.workflows.emulator_inputs import input_paths
 
 
 def run_to_file(
@@ -35,7 +35,7 @@ def run_to_file(
     folder = model_folder(model)
     paths = [
         folder,
-        *(input_paths([initial]) if initial else []),
+        *(expand_paths([initial]) if initial else []),
         *([forcing] if isinstance(forcing, Path) else []),
     ]
     protected = [*paths, folder / FIELDS_FILE, folder / "results.nc"]

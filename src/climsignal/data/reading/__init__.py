@@ -4,9 +4,7 @@ Each file gives pieces (`arrays`, `tabular`), which are dated, placed, named and
 are joined into runs (`joining`), and runs into a lazy dataset (`assembly`).
 """
 
-from climsignal.data.reading.collecting import RunsLike
-from climsignal.data.reading.opening import as_ensemble, open_ensemble, open_static
-from climsignal.data.reading.paths import expand_paths
-from climsignal.data.reading.summary import summarise
+import lazy_loader
 
-__all__ = ["RunsLike", "as_ensemble", "expand_paths", "open_ensemble", "open_static", "summarise"]
+# The names are listed in __init__.pyi, and load on first use: running an emulator needs no reader.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
