@@ -27,3 +27,9 @@ def covariance_factor(covariances: np.ndarray, share: float = 1.0) -> np.ndarray
     short = variances.cumsum(-1) < share * variances.sum(-1, keepdims=True)
     count = variances.shape[-1] if share == 1 else short.sum(-1).max() + 1
     return (eofs * np.sqrt(variances)[..., None, :]).swapaxes(-1, -2)[..., :count, :]
+
+
+def symmetric_root(covariance: np.ndarray) -> np.ndarray:
+    """R = Rᵀ with R R = C. It depends on no choice of EOFs, so like covariances can share their draws."""
+    variances, eofs = np.linalg.eigh(covariance)
+    return eofs * np.sqrt(variances.clip(min=0)) @ eofs.T

@@ -5,7 +5,7 @@ import numpy as np
 _OVERSAMPLING, _ITERATIONS = 10, 2
 
 
-def leading_eofs(samples: np.ndarray, count: int) -> np.ndarray:
+def randomised_eofs(samples: np.ndarray, count: int) -> np.ndarray:
     """Orthonormal (count, cell) rows, by falling variance, of (sample, cell) anomalies.
 
     The cost is linear in both sizes. The result is the same on every call, and is exact where

@@ -9,7 +9,7 @@ from climsignal.indicator.extraction.ensembles import ForcedRuns
 from climsignal.indicator.extraction.fingerprinting import Fingerprints
 from climsignal.indicator.inputs.scenarios import is_natural_only
 from climsignal.indicator.smoothing import running_line
-from climsignal.stats.subspace import leading_eofs
+from climsignal.stats.subspace import randomised_eofs
 
 YEARS, CELLS = np.arange(1950, 2020), 12
 AREA = np.full(CELLS, 1 / CELLS)
@@ -70,7 +70,7 @@ def test_the_running_line_is_savitzky_and_golays(years, window):
 def test_randomised_eofs_are_those_of_the_svd(seed):
     random = np.random.default_rng(seed)
     samples = random.normal(size=(80, 200)) * 0.7 ** np.arange(200)
-    overlaps = leading_eofs(samples, 4) @ np.linalg.svd(samples)[2][:4].T
+    overlaps = randomised_eofs(samples, 4) @ np.linalg.svd(samples)[2][:4].T
     np.testing.assert_allclose(abs(overlaps), np.eye(4), atol=1e-4)
 
 

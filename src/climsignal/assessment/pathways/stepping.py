@@ -14,6 +14,7 @@ from climsignal.data.stepping import SteppedMembers, tabled_column
 from climsignal.data.variables import VARIABLES
 from climsignal.runtime.errors import InputError
 from climsignal.sphere.cells import Cells
+from climsignal.stats.eof import symmetric_root
 
 if TYPE_CHECKING:
     from climsignal.emulator.emulator import Emulator
@@ -156,8 +157,7 @@ class EmulatedScenario:
             expected, covariance = area_mean_distribution(
                 self.emulator, features, [AreaMean(*one) for one in wanted]
             )
-            variances, directions = np.linalg.eigh(covariance)
-            self._area_means = expected, directions * np.sqrt(variances.clip(min=0)) @ directions.T
+            self._area_means = expected, symmetric_root(covariance)
         return self._area_means
 
     def _errors(self, features: np.ndarray, years: range, replicates: Sequence[int]) -> Iterator[np.ndarray]:

@@ -13,7 +13,7 @@ from torch import Tensor
 from climsignal.emulator.parameters import Part, axes
 from climsignal.emulator.response.prior import WITHOUT_POLLUTION
 from climsignal.emulator.response.regression import Regression
-from climsignal.stats.eof import leading_eofs
+from climsignal.stats.eof import leading_eofs, symmetric_root
 from climsignal.stats.harmonics import harmonics
 
 # Years apart that count as 1 K apart. Time stands for what the table leaves out, such as changes of land use.
@@ -59,9 +59,9 @@ class ResponseError(Part):
             local, local_cycle = (block_diag(h.root @ h.root.T, 1 / data.year_count) for h in (annual, cycle))
             warming = regression.warming.covariance * (thermometer is not None)
             own = one.area_mean.covariance * (index != thermometer)
-            gains.append([_symmetric_root(covariance * unscale) for covariance in (warming, own, local)])
+            gains.append([symmetric_root(covariance * unscale) for covariance in (warming, own, local)])
             ratio = np.sqrt(np.mean(cycle.residuals**2) / (np.mean(annual.residuals**2) + 1e-30))
-            seasonal.append(ratio * (cycle is not annual) * _symmetric_root(local_cycle * unscale))
+            seasonal.append(ratio * (cycle is not annual) * symmetric_root(local_cycle * unscale))
             sizes.append([1, one.scale * (index != thermometer), 1])
         maps = np.array([[one.scaling, one.profile] for one in regression.variables])
         eofs = _eofs(np.stack([one.residuals for one in regression.variables], 1), data.layout.weights)
@@ -165,9 +165,3 @@ def _eofs(residuals: np.ndarray, area: np.ndarray) -> np.ndarray:
     standard = (residuals * np.sqrt(area / (variance + 1e-30))).reshape(len(residuals), -1)
     eofs = np.tensordot(leading_eofs(standard @ standard.T, _MOST_EOFS).T, residuals, 1)
     return (eofs * np.sqrt(variance / (np.sum(eofs**2, 0) + 1e-30))).transpose(1, 0, 2)
-
-
-def _symmetric_root(covariance: np.ndarray) -> np.ndarray:
-    """The root whose directions are the features themselves, so that variables and models can share draws."""
-    variances, directions = np.linalg.eigh(covariance)
-    return directions * np.sqrt(variances.clip(min=0)) @ directions.T

@@ -7,7 +7,7 @@ from scipy import linalg
 
 from climsignal.indicator.extraction.ensembles import ForcedRuns
 from climsignal.indicator.smoothing import running_line
-from climsignal.stats.subspace import leading_eofs
+from climsignal.stats.subspace import randomised_eofs
 
 _EOFS, _MAPS_FOR_EOFS = 50, 1000
 _INDEX_SMOOTHING_YEARS = 21
@@ -31,7 +31,7 @@ def signal_to_noise_filter(runs: ForcedRuns, area: np.ndarray) -> Callable[[np.n
     weights = np.sqrt(np.maximum(area, 1e-3 * area.mean())).astype(np.float32)
     anomalies = ((runs.values - runs.values.mean(1, keepdims=True)) * weights).reshape(-1, len(area))
     sample = anomalies[np.random.default_rng(0).permutation(len(anomalies))[:_MAPS_FOR_EOFS]]
-    eofs = leading_eofs(sample, min(_EOFS, len(area), len(sample) // 4))
+    eofs = randomised_eofs(sample, min(_EOFS, len(area), len(sample) // 4))
     scores = (anomalies @ eofs.T).astype(float)
     mean = scores.reshape(len(runs.values), len(runs.years), -1).mean(0)
     total = scores.T @ scores / len(scores)

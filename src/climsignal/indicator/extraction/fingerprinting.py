@@ -9,7 +9,7 @@ from scipy.ndimage import gaussian_filter1d
 
 from climsignal.indicator.extraction.ensembles import ForcedRuns
 from climsignal.indicator.smoothing import cosine_basis
-from climsignal.stats.subspace import leading_eofs
+from climsignal.stats.subspace import randomised_eofs
 
 FORCINGS = ("human", "natural")
 _EOFS, _SHORTEST_PERIOD = 3, 6
@@ -54,7 +54,7 @@ class Fingerprints:
         noise = np.concatenate([forced.variability, natural.variability])
         weights = np.sqrt(area)
         pooled = (noise[:: -(-len(noise) // 20)] + means[0]).reshape(-1, len(area)) * weights
-        reduction = (leading_eofs(pooled, min(_EOFS, int((area > 0).sum()))) * weights).T
+        reduction = (randomised_eofs(pooled, min(_EOFS, int((area > 0).sum()))) * weights).T
         scores = noise @ reduction
         reduction = reduction @ np.linalg.eigh(np.einsum("rti,rtj->ij", scores, scores))[1]
         spectra = np.square(cosine_basis(len(natural.years)) @ (noise @ reduction)).mean(0)

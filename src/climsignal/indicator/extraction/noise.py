@@ -8,7 +8,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
 from climsignal.indicator.smoothing import cosine_basis
-from climsignal.stats.subspace import leading_eofs
+from climsignal.stats.subspace import randomised_eofs
 
 _EOFS = 60
 _SPECTRUM_SMOOTHING = 3.0  # In wavenumbers
@@ -40,7 +40,7 @@ class SeparableNoise:
         amplitude = np.sqrt(gaussian_filter1d(np.square(cosines).mean((0, 2)), _SPECTRUM_SMOOTHING))
         white = np.divide(cosines, amplitude[:, None], out=cosines).reshape(-1, len(deviation))
         # Far fewer EOFs than maps, or nothing is left to show the variance of the other directions.
-        eofs = leading_eofs(white, min(_EOFS, len(white) // 3, len(deviation)))
+        eofs = randomised_eofs(white, min(_EOFS, len(white) // 3, len(deviation)))
         variances = np.square(white @ eofs.T).mean(0, dtype=float)
         rest = np.square(white).sum(dtype=float) / len(white) - variances.sum()
         others = max(rest, 0) / max(len(deviation) - len(eofs), 1)
