@@ -16,6 +16,25 @@ _LINEAGES = {
 _FAMILY_OF_WORD = {word: family for family, words in _LINEAGES.items() for word in words}
 # CMCC's second generation runs CESM's atmosphere, and its first ran ECHAM.
 _CESM_BY_ANOTHER_NAME = ("cmcc-cm2", "cmcc-esm2")
+_OTHER_FAMILIES = (
+    "bcc",
+    "cmcc",
+    "cnrm",
+    "csiro",
+    "e3sm",
+    "ec-earth",
+    "fgoals",
+    "giss",
+    "ipsl",
+    "miroc",
+    "mri",
+)
+
+
+def is_model_name(word: str) -> bool:
+    """Whether it starts as the names of a known family do."""
+    starts = "|".join([*_LINEAGES, *_FAMILY_OF_WORD, *_OTHER_FAMILIES])
+    return bool(re.match(f"({starts})(?![a-z])", word.lower()))
 
 
 def model_family(model: str) -> str:

@@ -173,7 +173,8 @@ def test_a_land_variable_counts_by_its_share_of_each_cell(files):
 
 
 @pytest.mark.parametrize(
-    ("hours", "reset", "unit"), [(3, 24, "m"), (6, 12, "m"), (24, 720, "mm"), (24, 9999, "kg m-2")]
+    ("hours", "reset", "unit"),
+    [(1, 24, "m"), (3, 24, "m"), (6, 12, "m"), (24, 720, "mm"), (24, 9999, "kg m-2")],
 )
 def test_running_totals_are_refused_and_the_amounts_behind_them_are_not(files, hours, reset, unit):
     times = np.arange(0, 31 * 24, hours)
@@ -184,7 +185,11 @@ def test_running_totals_are_refused_and_the_amounts_behind_them_are_not(files, h
     plain = files.open(files.maps(times, "hours since 2000-01-01", amounts, "tp", f"{unit}/step"), "plain.nc")
     assert files.series(plain, "pr")[0] == pytest.approx(3, rel=0.25)
     local = files.maps(times, "hours since 2000-01-01", amounts, "tp", unit).isel(lat=[1])
-    assert "pr" in files.open(local, "local.nc")
+    if unit == "m" and hours > 1:
+        with pytest.raises(InputError, match="steps of several hours"):
+            files.open(local, "local.nc")
+    else:
+        assert files.series(files.open(local, "local.nc"), "pr")[0] == pytest.approx(3, rel=0.25)
 
 
 def test_a_monthly_mean_of_daily_totals_is_not_a_monthly_total(files):

@@ -174,3 +174,23 @@ def test_the_atmospheres_relief_beats_a_land_models_blank_one(files):
     land["topo"] = xr.zeros_like(land["TSA"].isel(time=0, drop=True)).assign_attrs(units="m")
     ensemble = open_ensemble([files.save(land, "TSA.nc"), files.save(air, "PHIS.nc")])
     np.testing.assert_allclose(ensemble["orog"], 1000, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("past", "future", "expected"),
+    [
+        ("CanESM5", "MIROC6", [("CanESM5", "historical", ""), ("MIROC6", "ssp585", "")]),
+        ("cesm2-hist", "CESM2-ssp585", [("", "ssp585", "")]),
+        ("past", "future", [("", "ssp585", "")]),
+    ],
+)
+def test_only_folders_of_different_models_part_a_scenario_from_its_history(files, past, future, expected):
+    files.save(files.monthly(2014), f"{past}/tas_historical.nc")
+    files.save(files.monthly(2015), f"{future}/tas_ssp585.nc")
+    assert files.runs(open_ensemble(files.folder)) == expected
+
+
+def test_the_folders_of_different_models_do_not_hold_members(files):
+    for model in ("EC-Earth3", "MIROC6"):
+        files.save(files.monthly(2015), f"{model}/tas_ssp585.nc")
+    assert files.runs(open_ensemble(files.folder)) == [("EC-Earth3", "ssp585", ""), ("MIROC6", "ssp585", "")]

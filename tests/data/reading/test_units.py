@@ -183,6 +183,18 @@ def test_rain_that_its_region_cannot_have_is_refused(files, lat, lon, unit, stor
         files.open(files.monthly(name="pr", unit=unit, values=stored))
 
 
+def test_metres_in_steps_of_several_hours_need_their_period(files):
+    files.lat, files.lon = 46 + np.arange(2.0), 8 + np.arange(2.0)
+    data = files.maps(np.arange(3, 31 * 24, 6), "hours since 2000-01-01", 0.0005, "tp", "m")
+    with pytest.raises(InputError, match="m/h, or each step's total, m/step"):
+        files.open(data)
+    for unit, expected in [("m/h", 12), ("m/step", 2)]:
+        data["tp"].attrs["units"] = unit
+        np.testing.assert_allclose(
+            files.series(files.open(data, f"{expected}.nc"), "pr"), expected, rtol=1e-5
+        )
+
+
 def test_one_month_of_a_few_cells_across_the_globe_shows_too_little_rain(files):
     files.lat, files.lon = np.array([-50.0, 5, 60]), np.array([0.0, 140])
     with pytest.raises(InputError, match="too small"):

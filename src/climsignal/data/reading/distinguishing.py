@@ -7,7 +7,8 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from climsignal.data.reading.identity import RunId
+from climsignal.data.families import is_model_name
+from climsignal.data.reading.identity import RunId, name_words
 from climsignal.data.reading.pieces import FilePiece
 from climsignal.runtime.notices import notify
 
@@ -15,7 +16,7 @@ _VERSION = re.compile(r"(?<![a-zA-Z0-9])[vd]((?:19|20)\d{6}(?![a-zA-Z0-9])|(?<=/
 
 
 def told_apart(pieces: Sequence[FilePiece]) -> list[FilePiece]:
-    return _named_by_path(_qualified(pieces))
+    return _named_by_path(_models_by_folder(_qualified(pieces)))
 
 
 def newest_versions(pieces: Sequence[FilePiece]) -> list[FilePiece]:
@@ -51,6 +52,29 @@ def _qualified(pieces: Sequence[FilePiece]) -> list[FilePiece]:
         else piece
         for piece in pieces
     ]
+
+
+def _models_by_folder(pieces: Sequence[FilePiece]) -> Sequence[FilePiece]:
+    """Files that name no model, in the folders of different ones, must not be joined or taken as members."""
+    in_folder = cache(_model_in)
+    models = {piece: in_folder(piece.path.parent) for piece in pieces if not piece.run.model}
+    spellings = {name.lower(): name for name in models.values() if name}
+    if len(spellings) < 2:
+        return pieces
+    notify(f"Some files name no climate model, so their folders do: {', '.join(spellings.values())}.")
+    return [
+        replace(piece, run=piece.run._replace(model=spellings[name.lower()]))
+        if (name := models.get(piece))
+        else piece
+        for piece in pieces
+    ]
+
+
+def _model_in(folder: Path) -> str:
+    words = name_words(
+        re.sub(r"(?i)-(hist|ssp|rcp|picontrol|r\d+i)", r"_\1", folder.resolve().as_posix()), ()
+    )
+    return next(filter(is_model_name, reversed(words)), "")
 
 
 def _named_by_path(pieces: Sequence[FilePiece]) -> list[FilePiece]:

@@ -33,6 +33,10 @@ def amount_scale(field: StoredField, units: str, millimetres: float) -> float | 
             raise field.refuse(
                 f"which as ERA5's metres an hour is too much rain. It may be {units}/step or {units}/day."
             )
+        if hourly and not field.is_wide and np.median(timing.days) > 1.5 / 24:
+            raise field.refuse(
+                f"in steps of several hours. It may be ERA5's {units}/h, or each step's total, {units}/step."
+            )
         notify(
             f"{name} is in metres, and is read as ERA5 means it: metres {'an hour' if hourly else 'a day'}."
         )
