@@ -1,10 +1,10 @@
 """A distribution for every cell and step, as a rising, piecewise-linear map of a standard normal."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -91,21 +91,26 @@ class Quantiles:
 
     def deviates(self, values: Tensor) -> Tensor:
         """The inverse of `at`. A value on a bound gives the mean of all deviates that lead there."""
-        normal, segments = torch.zeros_like(values), list(self._segments())
-        anchors = values.new_tensor([anchor for *_, anchor in segments])
-        steps = stretches(anchors) if len(segments) > 1 else anchors[:, None]
-        reached = (steps @ self.slopes.flatten(-2)).view_as(self.slopes)
-        beyond = (values - self.median)[:, :, None].sub(reached).div_(self.slopes.clamp(min=1e-20))
-        for part, (_, low, high, anchor) in zip(beyond.unbind(2), segments, strict=True):
-            normal += part.clamp_(low - anchor, high - anchor)
+        normal, offset = torch.zeros_like(values), values - self.median
+        for reached, slope, low, high in self._segments:
+            normal += (offset - reached).div_(slope).clamp_(low, high)
         normal.clamp_(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
-        for sign, on_bound in ((-1, values <= self.bounds[0]), (1, values >= self.bounds[1])):
-            edge = sign * normal[on_bound]
-            normal[on_bound] = sign * math.sqrt(2 / math.pi) / torch.special.erfcx(edge / math.sqrt(2))
-        return normal * (self.slopes[:, :, 0] > 0)
+        varies = self.slopes[:, :, 0] > 0
+        for variable, low, high in self._bounded:
+            own, seen = normal[..., variable, :], values[..., variable, :]
+            for sign, on_bound in ((-1, seen <= low), (1, seen >= high)):
+                places = (on_bound & varies[..., variable, :]).nonzero(as_tuple=True)
+                edge = sign * own[places]
+                own[places] = sign * math.sqrt(2 / math.pi) / torch.special.erfcx(edge / math.sqrt(2))
+        return normal.mul_(varies)
 
-    def _segments(self) -> Iterator[tuple[Tensor, float, float, float]]:
-        """Each segment's slope, its ends, and its point nearest to zero."""
-        edges = (-math.inf, *(KNOTS if self.slopes.shape[2] > 1 else ()), math.inf)
-        for slope, low, high in zip(self.slopes.unbind(2), edges, edges[1:], strict=False):
-            yield slope, low, high, min(max(0.0, low), high)
+    @cached_property
+    def _segments(self) -> list[tuple[Tensor, Tensor, float, float]]:
+        """At each segment's point nearest to zero: the map less its median, the slope, and how far it ends."""
+        edges = np.array([-math.inf, *(KNOTS if self.slopes.shape[2] > 1 else ()), math.inf])
+        nearest = np.clip(0, edges[:-1], edges[1:])
+        anchors = self.slopes.new_tensor(nearest)
+        steps = stretches(anchors) if len(anchors) > 1 else anchors[:, None]
+        reached = (steps @ self.slopes.flatten(-2)).view_as(self.slopes)
+        tensors = reached.unbind(2), self.slopes.clamp(min=1e-20).unbind(2)
+        return list(zip(*tensors, edges[:-1] - nearest, edges[1:] - nearest, strict=True))

@@ -5,6 +5,8 @@ These statistics are the network's inputs. With them one small network serves ev
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import accumulate, product
+from operator import mul
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +20,7 @@ Blocks = Iterable[tuple[np.ndarray, np.ndarray]]
 """Years of features, each with its (year, step, variable, cell) fields."""
 
 _POWERS = 4
+_VALUES_A_TILE = 2**18
 # A bend counts only as far as it explains more than this many years' worth of variance.
 _CHANCE_BEND = 5.0
 
@@ -26,8 +29,8 @@ def residual_spread(blocks: Blocks, response: ForcedResponse) -> Tensor:
     """The (step, variable, cell) standard deviation about the linear response."""
     squares, years = torch.zeros_like(response.climate, dtype=torch.float64), 0
     for features, fields in blocks:
-        for step, _, residual in _residuals(features, fields, response):
-            squares[step] += residual.double().square().sum(0)
+        for step, cells, _, residual in _residuals(features, fields, response):
+            squares[step, :, cells] += residual.double().square().sum(0)
         years += len(fields)
     return (squares / max(years - 2, 1)).sqrt().float()
 
@@ -74,16 +77,16 @@ class Sums(NamedTuple):
         products = (torch.zeros(steps, _POWERS, variables, cells) for _ in range(3))
         sums = cls(torch.zeros(steps, 2 * _POWERS - 1, cells), *products)
         for features, fields in blocks:
-            for step, change, residual in _residuals(features, fields, response):
-                own = (warmth.thermometer @ change - warmth.centre[step]) * warmth.gain[step]
-                powers = torch.linalg.vander(own, N=2 * _POWERS - 1).transpose(1, 2).contiguous()
-                sums.warmth[step] += powers.sum(0)
-                for power in range(_POWERS):
-                    sums.residual[step, power] += (powers[:, power, None] * residual).sum(0)
-                    sums.change[step, power] += (powers[:, power, None] * change).sum(0)
-                squares = residual.double() ** 2
+            for step, tile, change, residual in _residuals(features, fields, response):
+                own = (warmth.thermometer @ change - warmth.centre[step, tile]) * warmth.gain[step, tile]
+                powers = list(accumulate([own] * (2 * _POWERS - 2), mul, initial=torch.ones_like(own)))
+                sums.warmth[step, :, tile] += torch.stack([power.sum(0) for power in powers])
+                for total, values in ((sums.residual, residual), (sums.change, change)):
+                    for index, power in enumerate(powers[:_POWERS]):
+                        total[step, index, :, tile] += (power[:, None] * values).sum(0)
+                squares = (residual := residual.double()).square()
                 moments = (squares, squares * own[:, None], squares * residual, squares * squares)
-                sums.moments[step] += torch.stack([moment.sum(0) for moment in moments])
+                sums.moments[step, ..., tile] += torch.stack([moment.sum(0) for moment in moments])
         return sums
 
     @property
@@ -129,12 +132,15 @@ def polynomial(coefficients: Tensor, at: Tensor) -> Tensor:
 
 def _residuals(
     features: np.ndarray, fields: np.ndarray, response: ForcedResponse
-) -> Iterator[tuple[int, Tensor, Tensor]]:
-    """Each step of the year, with the (year, variable, cell) linear change and residual."""
+) -> Iterator[tuple[int, slice, Tensor, Tensor]]:
+    """Each step of the year and tile of cells, with the (year, variable, cell) linear change and residual."""
     amplitudes = response.amplitudes(response.standardise(features))
-    for step in range(fields.shape[1]):
-        change = response.subset(steps=slice(step, step + 1)).change(amplitudes[:, step, None])[:, 0]
-        yield step, change, torch.from_numpy(fields[:, step]) - response.climate[step] - change
+    years, steps, variables, cells = fields.shape
+    size = max(1, _VALUES_A_TILE // (years * variables))
+    for first, step in product(range(0, cells, size), range(steps)):
+        own = response.subset(tile := slice(first, first + size), slice(step, step + 1))
+        change = own.change(amplitudes[:, step, None])[:, 0]
+        yield step, tile, change, torch.from_numpy(fields[:, step, :, tile]) - own.climate[0] - change
 
 
 def _least_squares(warmth_sums: Tensor, sums: Tensor) -> Tensor:

@@ -20,6 +20,7 @@ from climsignal.runtime.progress import track
 
 # More steps than this hardly sharpen the statistics, so further members are left out.
 _ENOUGH_STEPS, _LEAST_MEMBERS = 14_400, 3
+_BLOCK_BYTES = 2**26
 
 
 @dataclass
@@ -30,9 +31,12 @@ class Series:
     files: list[Path] = field(default_factory=list)
 
     def blocks(self) -> Iterator[Tensor]:
-        """(year, step, place)."""
-        for path in self.files:
-            yield torch.from_numpy(np.load(path)).float()
+        """(year, step, place). Short files are joined, since each block costs a pass over the modes' maps."""
+        count = max(1, _BLOCK_BYTES // max(path.stat().st_size for path in self.files))
+        for first in range(0, len(self.files), count):
+            yield torch.cat(
+                [torch.from_numpy(np.load(path)) for path in self.files[first : first + count]]
+            ).float()
 
 
 def write_anomalies(data: RunSet, distributions: Distributions, folder: Path) -> list[Series]:

@@ -1,6 +1,6 @@
 """Internal variability as standard normal values: large-scale modes, and an AR(1) process in each cell."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import NamedTuple, Self
@@ -25,7 +25,7 @@ _RIDGE, _SEASONAL_RIDGE, _MEMORY_RIDGE_YEARS = 1.0, 100.0, 4.0
 _MOST_KEPT_A_MONTH = 0.98
 # A lone run loses one more polynomial term for this many years, as a stand-in for its ensemble mean.
 _YEARS_A_TERM = 30
-_MOST_MAP_VALUES = 2**25
+_MOST_MAP_VALUES, _VALUES_A_TILE = 2**25, 2**18
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,14 +52,11 @@ class InternalVariability(Part):
         pooled = [_pooled(one, pool, steps_per_year) for one in track(series, "Finding modes of variability")]
         modes, indices, covariances = Modes.fit(pooled, variables, steps_per_year)
         patterns, years = _patterns(series, indices, pool.shape[1]), sum(own.shape[1] for own in indices)
-        moments = sum(part.moments() for part in _splits(series, indices, patterns)) / years
+        moments = sum(_of_splits(_Split.moments, series, indices, patterns)) / years
         limit = _MOST_KEPT_A_MONTH ** (MONTHS / steps_per_year)
         now, lagged, before = np.asarray(moments)
         coefficient, variance = map(torch.from_numpy, fit_ar1(now, lagged, before, limit))
-        fresh = (
-            part.local - coefficient[:, None] * part.local_before
-            for part in _splits(series, indices, patterns)
-        )
+        fresh = _of_splits(lambda part: part.innovations(coefficient), series, indices, patterns)
         factor = innovation_factor(fresh, variance.sqrt(), years)
 
         total = torch.from_numpy(stationary_variance(coefficient.numpy(), variance.numpy()))
@@ -104,6 +101,7 @@ class InternalVariability(Part):
 class _Split(NamedTuple):
     """A block of (step, year, place) values split in two, and the same a step earlier."""
 
+    places: slice
     large: Tensor
     local: Tensor
     large_before: Tensor
@@ -117,6 +115,9 @@ class _Split(NamedTuple):
         """
         lagged = self.local * (self.local_before + self.large_before) + self.large * self.local_before
         return torch.stack([self.local.square().sum(1), lagged.sum(1), self.local_before.square().sum(1)])
+
+    def innovations(self, ar1_coefficient: Tensor) -> Tensor:
+        return self.local - ar1_coefficient[:, None, self.places] * self.local_before
 
 
 @cache
@@ -146,10 +147,11 @@ def _pooled(series: Series, pool: csr_array, steps_per_year: int) -> np.ndarray:
 
 
 def _with_regressors(series: Series, indices: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-    """Blocks of (step, year, place) values, and their (step, year, regressor) values."""
+    """Blocks of (time, place) values, and their (time, regressor) values."""
     start = 0
     for block in series.blocks():
-        yield block.transpose(0, 1), _regressors(indices[:, start : start + len(block)])
+        regressors = _regressors(indices[:, start : start + len(block)])
+        yield block.flatten(0, 1), regressors.transpose(0, 1).flatten(0, 1)
         start += len(block)
 
 
@@ -160,21 +162,28 @@ def _patterns(series: Sequence[Series], indices: Sequence[Tensor], places: int) 
     gram, products = torch.zeros(len(ridge), len(ridge)), torch.zeros(len(ridge), places)
     for one, own in zip(track(series, "Mapping the modes"), indices, strict=True):
         for values, regressors in _with_regressors(one, own):
-            rows = regressors.transpose(0, 1).flatten(0, 1)
-            gram.addmm_(rows.T, rows)
-            products.addmm_(rows.T, values.transpose(0, 1).flatten(0, 1))
+            gram.addmm_(regressors.T, regressors)
+            products.addmm_(regressors.T, values)
     return torch.from_numpy(ridge_regression(gram.numpy(), products.numpy(), ridge))
 
 
-def _splits(series: Sequence[Series], indices: Sequence[Tensor], patterns: Tensor) -> Iterator[_Split]:
+def _of_splits(
+    work: Callable[[_Split], Tensor], series: Sequence[Series], indices: Sequence[Tensor], patterns: Tensor
+) -> Iterator[Tensor]:
+    """The (..., place) result of `work` for each block, which it gets in tiles that stay in cache."""
     for one, own in zip(track(series, "Fitting local variability"), indices, strict=True):
         last = None
-        for values, regressors in _with_regressors(one, own):
-            large = regressors @ patterns
-            now = torch.stack([large, values - large])
-            if last is None:  # A series' first step has none before it; the second stands in.
-                last = now[:, 1, :1] if len(values) > 1 else now[:, 0].roll(-1, 1)[:, :1]
-            before = now.roll(1, 1)
-            before[:, 0] = torch.cat([last, now[:, -1, :-1]], 1)
-            last = now[:, -1, -1:].clone()
-            yield _Split(*now, *before)
+        for block in _with_regressors(one, own):
+            # A series' first step has none before it; the second stands in.
+            last = last or [rows[:2][-1:] for rows in block]
+            values, regressors = block[0], torch.cat([last[1], block[1]])
+            size, results = max(1, _VALUES_A_TILE // len(values)), []
+            for places in (slice(first, first + size) for first in range(0, values.shape[1], size)):
+                large = regressors @ patterns[:, places]
+                local = torch.cat([last[0][:, places], values[:, places]]).sub_(large)
+                parts = large[1:], local[1:], large[:-1], local[:-1]
+                results.append(
+                    work(_Split(places, *(p.unflatten(0, (-1, len(own))).transpose(0, 1) for p in parts)))
+                )
+            last = [rows[-1:].clone() for rows in block]
+            yield torch.cat(results, -1)
