@@ -105,3 +105,11 @@ def test_the_ensemble_file_describes_itself_and_claims_no_convention(tmp_path):
         assert file.title.startswith("Monthly tas") and "written by climsignal" in file.history
         assert "Conventions" not in file.ncattrs()
         assert all(variable.dtype is not str for variable in file.variables.values())
+
+
+@pytest.mark.parametrize("value", [None, {"a": 1}, np.datetime64("2000")])
+def test_an_attribute_that_netcdf_cannot_hold_costs_no_file(tmp_path, value):
+    (path := tmp_path / "kept.nc").write_text("earlier", encoding="utf-8")
+    with pytest.raises(InputError, match="attribute odd"):
+        write_dataset(xr.Dataset({"a": ("x", [1.0])}, attrs={"odd": value}), path)
+    assert path.read_text(encoding="utf-8") == "earlier"

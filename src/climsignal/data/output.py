@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -140,6 +140,7 @@ def _open_netcdf(data: xr.Dataset, path: Path, storage: Mapping[str, Any] | None
         if item.dtype.kind in "UT"
         or (item.dtype == object and item.size and isinstance(item.values.flat[0], str))
     }
+    _check_attributes(data)
     with netCDF4.Dataset(path, "w") as file:
         # This leaves lazy values out. `to_netcdf` would too, but first imports all of Dask's cluster code.
         data.dump_to_store(xr.backends.NetCDF4DataStore(file), encoding={**texts, **(encoding or {})})
@@ -147,6 +148,18 @@ def _open_netcdf(data: xr.Dataset, path: Path, storage: Mapping[str, Any] | None
         for name in encoding or ():
             file[str(name)].set_var_chunk_cache(size=0)  # Whole chunks go straight to the file.
         yield file.variables
+
+
+def _check_attributes(data: xr.Dataset) -> None:
+    """Before the file is opened, which would empty one that is there."""
+    with netCDF4.Dataset("trial", "w", memory=0) as trial:
+        for name, value in chain(data.attrs.items(), *(one.attrs.items() for one in data.variables.values())):
+            try:
+                trial.setncattr("trial", value)
+            except (TypeError, ValueError) as cause:
+                raise InputError(
+                    f"NetCDF cannot hold the attribute {name} = {value!r}. Make it text."
+                ) from cause
 
 
 @contextmanager

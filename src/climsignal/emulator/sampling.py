@@ -21,7 +21,7 @@ from climsignal.emulator.initial import initial_fields
 from climsignal.emulator.layout import Layout
 from climsignal.emulator.years import LAST_YEAR, time_axis, year_spans
 from climsignal.learning.device import batch_size
-from climsignal.runtime.arguments import require_year_pair
+from climsignal.runtime.arguments import year_pair
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.limits import require_memory
 from climsignal.runtime.notices import collect_notices, notify
@@ -49,7 +49,7 @@ class RunRequest:
     """Whether to give the forced response and its error in place of members."""
 
     def __post_init__(self) -> None:
-        require_year_pair(self.years, "years")
+        object.__setattr__(self, "years", year_pair(self.years, "years"))
         first, last = self.years
         if not 1 <= first <= last <= LAST_YEAR:
             raise InputError(

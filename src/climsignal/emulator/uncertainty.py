@@ -13,7 +13,7 @@ from climsignal.emulator.emulator import Emulator
 from climsignal.emulator.fitted import FittedModel
 from climsignal.emulator.sampling import RunRequest
 from climsignal.emulator.years import step_shares
-from climsignal.runtime.arguments import require_year_pair
+from climsignal.runtime.arguments import year_pair
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import collect_notices
 from climsignal.stats.partition import SOURCES, partition_variance
@@ -38,7 +38,7 @@ def partition_uncertainty(
     each cell in the last decade. Related climate models share the weight of one. Internal variability is that
     of the last decade, and is taken to be constant. `variable` is temperature unless given.
     """
-    require_year_pair(base, "base")
+    base = year_pair(base, "base")
     variable = variable or emulator.layout.variables[emulator.layout.thermometer]
     emulator = emulator.select([one.name for one in emulator.models if variable in one.layout.variables])
     if variable not in emulator.layout.variables or len(emulator.models) < 2:

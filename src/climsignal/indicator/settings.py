@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from climsignal.data.variables import canonical_name
-from climsignal.runtime.arguments import require_year_pair
+from climsignal.runtime.arguments import year_pair
 from climsignal.runtime.errors import InputError
 
 Recipe = Literal["default", "barnes2020"]
@@ -66,7 +66,7 @@ def make_settings(**choices: Any) -> IndicatorSettings:
 
 
 def checked_span(span: Years | None, option: str) -> Years | None:
-    require_year_pair(span, option.removeprefix("--"))
+    span = None if span is None else year_pair(span, option.removeprefix("--"))
     if span is not None and not 0 <= span[0] <= span[1] <= _LAST_YEAR:
         raise InputError(
             f"{option} must be a first and a last year, in order and no later than {_LAST_YEAR}."

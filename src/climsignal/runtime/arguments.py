@@ -1,12 +1,15 @@
 """Checks of arguments that Python callers give, which the command line parses for itself."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from climsignal.runtime.errors import InputError
 
 
-def require_year_pair(span: object, name: str) -> None:
-    """None passes. A slice or a range does not: its end may or may not be meant to count."""
-    is_pair = isinstance(span, tuple | list | np.ndarray) and np.shape(span) == (2,)
-    if span is not None and not (is_pair and np.asarray(span).dtype.kind in "iu"):
-        raise InputError(f"`{name}` is {span!r}. Give the first and last year, such as (1961, 1990).")
+def year_pair(span: ArrayLike, name: str) -> tuple[int, int]:
+    """A slice or a range is refused: its end may or may not be meant to count."""
+    years = np.asarray(span)
+    is_pair = years.shape == (2,) and years.dtype.kind in "iuf" and not isinstance(span, range)
+    if not (is_pair and np.isfinite(years).all() and (years % 1 == 0).all()):
+        raise InputError(f"`{name}` is {span!r}. Give two whole years, first and last, such as (1961, 1990).")
+    return int(years[0]), int(years[1])

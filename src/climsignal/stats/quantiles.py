@@ -106,7 +106,7 @@ class Quantiles:
 
     @cached_property
     def _segments(self) -> list[tuple[Tensor, Tensor, float, float]]:
-        """At each segment's point nearest to zero: the map less its median, the slope, and how far it ends."""
+        """At each segment's point nearest to zero: the map less its median, the slope, and its reach."""
         edges = np.array([-math.inf, *(KNOTS if self.slopes.shape[2] > 1 else ()), math.inf])
         nearest = np.clip(0, edges[:-1], edges[1:])
         anchors = self.slopes.new_tensor(nearest)

@@ -13,7 +13,7 @@ from climsignal.data.forcing_series import monthly_forcing
 from climsignal.data.preparing import land_fraction
 from climsignal.data.stepping import Inputs, tabled_column, with_inputs
 from climsignal.data.variables import VARIABLES, canonical_name
-from climsignal.runtime.arguments import require_year_pair
+from climsignal.runtime.arguments import year_pair
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.limits import require_memory
 from climsignal.sphere.cells import Cells, regular_grid
@@ -137,7 +137,7 @@ class SyntheticEarth:
         annual: bool = False,
     ) -> SyntheticRuns:
         """Run `members` of one model, or of each of several, through `years` (both ends included)."""
-        require_year_pair(years, "years")
+        years = year_pair(years, "years")
         models = [find_model(one) for one in ([model] if isinstance(model, ModelChoice) else model)]
         numbers, names = _numbers(members), _known_variables(variables)
         first, table = _yearly_forcing(forcing, scenario, years)

@@ -181,7 +181,10 @@ def test_the_atmospheres_relief_beats_a_land_models_blank_one(files):
     [
         ("CanESM5", "MIROC6", [("CanESM5", "historical", ""), ("MIROC6", "ssp585", "")]),
         ("cesm2-hist", "CESM2-ssp585", [("", "ssp585", "")]),
+        ("CanESM5_hist", "IITM-ESM-ssp585", [("CanESM5", "historical", ""), ("IITM-ESM", "ssp585", "")]),
         ("past", "future", [("", "ssp585", "")]),
+        ("CESM2-past", "CESM2-future", [("", "ssp585", "")]),
+        ("hist", "mpi128", [("", "ssp585", "")]),
     ],
 )
 def test_only_folders_of_different_models_part_a_scenario_from_its_history(files, past, future, expected):
@@ -190,7 +193,18 @@ def test_only_folders_of_different_models_part_a_scenario_from_its_history(files
     assert files.runs(open_ensemble(files.folder)) == expected
 
 
-def test_the_folders_of_different_models_do_not_hold_members(files):
-    for model in ("EC-Earth3", "MIROC6"):
-        files.save(files.monthly(2015), f"{model}/tas_ssp585.nc")
-    assert files.runs(open_ensemble(files.folder)) == [("EC-Earth3", "ssp585", ""), ("MIROC6", "ssp585", "")]
+@pytest.mark.parametrize(
+    ("folders", "models"),
+    [
+        (("EC-Earth3", "MIROC6"), ["EC-Earth3", "MIROC6"]),
+        (("MIROC6-r1", "MIROC6-r2"), ["", ""]),
+        (("CESM2-001", "CESM2-002", "GISS-E2-1-G-001"), ["CESM2", "CESM2", "GISS-E2-1-G"]),
+        (("first", "second"), ["", ""]),
+    ],
+)
+def test_folders_name_models_only_where_they_differ_in_one(files, folders, models):
+    files.folder /= "open_access"
+    files.folder.mkdir()
+    for folder in folders:
+        files.save(files.monthly(2015), f"{folder}/tas_ssp585.nc")
+    assert open_ensemble(files.folder)["model"].values.tolist() == models

@@ -17,7 +17,7 @@ from climsignal.data.preparing.anomalies import (
 )
 from climsignal.data.preparing.spatial import common_grid, keep_only, regional_means
 from climsignal.data.reading import RunsLike, as_ensemble, open_static
-from climsignal.runtime.arguments import require_year_pair
+from climsignal.runtime.arguments import year_pair
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import notify
 from climsignal.sphere.cells import Cells
@@ -47,8 +47,8 @@ def prepare(
     `data` is anything that `open_ensemble` takes. Where it is on several grids, each is prepared before
     they are joined, so that none is regridded twice.
     """
-    require_year_pair(base, "base")
-    require_year_pair(years, "years")
+    base = None if base is None else year_pair(base, "base")
+    years = None if years is None else year_pair(years, "years")
     if annual and season is not None:
         raise InputError("Choose one of --annual and --season.")
     if grid is not None and regions is not None:

@@ -2,13 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from climsignal.data.assumptions import how_to_assume
 from climsignal.data.families import is_model_name
-from climsignal.data.reading.identity import RunId, name_words
+from climsignal.data.reading.identity import RunId, leading_name
 from climsignal.data.reading.pieces import FilePiece
 from climsignal.runtime.notices import notify
 
@@ -56,25 +57,32 @@ def _qualified(pieces: Sequence[FilePiece]) -> list[FilePiece]:
 
 def _models_by_folder(pieces: Sequence[FilePiece]) -> Sequence[FilePiece]:
     """Files that name no model, in the folders of different ones, must not be joined or taken as members."""
-    in_folder = cache(_model_in)
-    models = {piece: in_folder(piece.path.parent) for piece in pieces if not piece.run.model}
-    spellings = {name.lower(): name for name in models.values() if name}
-    if len(spellings) < 2:
+    models = _model_folders({piece.path.parent for piece in pieces if not piece.run.model})
+    if not models:
         return pieces
-    notify(f"Some files name no climate model, so their folders do: {', '.join(spellings.values())}.")
+    notify(
+        f"Some files name no climate model, so their folders do: {', '.join(sorted(set(models.values())))}. "
+        f"If they are of one model, say so: {how_to_assume('model=NAME')}."
+    )
     return [
-        replace(piece, run=piece.run._replace(model=spellings[name.lower()]))
-        if (name := models.get(piece))
-        else piece
+        piece if piece.run.model else replace(piece, run=piece.run._replace(model=models[piece.path.parent]))
         for piece in pieces
     ]
 
 
-def _model_in(folder: Path) -> str:
-    words = name_words(
-        re.sub(r"(?i)-(hist|ssp|rcp|picontrol|r\d+i)", r"_\1", folder.resolve().as_posix()), ()
-    )
-    return next(filter(is_model_name, reversed(words)), "")
+def _model_folders(folders: Collection[Path]) -> dict[Path, str]:
+    """From the deepest level with two known models, or with one beside folders that start differently.
+
+    `CESM2-past` and `CESM2-future` start alike, and may be one model.
+    """
+    paths = [folder.resolve().parts for folder in folders]
+    for level in reversed(range(min(map(len, paths), default=0))):
+        names = [leading_name(path[level]) for path in paths]
+        starts = {re.split(r"[\W_]", name.lower())[0]: is_model_name(name) for name in names}
+        are_siblings = len({path[:level] for path in paths}) == 1
+        if all(names) and len(starts) > 1 and sum(starts.values()) >= (1 if are_siblings else 2):
+            return dict(zip(folders, names, strict=True))
+    return {}
 
 
 def _named_by_path(pieces: Sequence[FilePiece]) -> list[FilePiece]:

@@ -196,6 +196,15 @@ def name_words(name: str, variables: Collection[str]) -> list[str]:
     ]
 
 
+def leading_name(name: str) -> str:
+    """A folder's name up to its first scenario, member, variable or date: `MIROC6` of `MIROC6-ssp585-r1`."""
+    for word in re.finditer(r"[^-_ ]+", name):
+        labels = any(pattern.fullmatch(word[0]) for pattern in (_SCENARIO, _VARIANT, _NUMBERED_MEMBER))
+        if labels or not name_words(word[0], ()):
+            return name[: word.start()].rstrip("-_ ")
+    return name
+
+
 def _from_attributes(attributes: Mapping[str, Any]) -> RunId:
     def first(*names: str) -> str:
         return next(filter(None, (str(attributes.get(name, "")).strip() for name in names)), "")
