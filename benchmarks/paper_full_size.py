@@ -25,7 +25,7 @@ FIRST_YEAR, LAST_YEAR = 2020, 2099
 
 
 def main(
-    steps: int = 60,
+    steps: int = 200,
     rows: int = 192,
     device: str = "auto",
     work: Annotated[Path | None, typer.Option(help="A folder for checkpoints.")] = None,

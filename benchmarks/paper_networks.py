@@ -25,7 +25,6 @@ from climsignal.emulator.scoring.forecasts import one_step
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 TRAINING, TEST = ("r10", "r11"), "r4"
 WIDTHS = {"gcnn": 16, "fcnn": 64}
-NINE_LAYERS = "FiLMConv,ChebConv,EdgeConv,GATConv,GCNConv,LEConv,MFConv,SAGEConv,TransformerConv"
 
 app = typer.Typer(pretty_exceptions_enable=False)
 
@@ -124,7 +123,7 @@ def precision(folder: Path) -> None:
 
 
 @app.command()
-def figure5(folder: Path, layers: str = NINE_LAYERS, steps: int = 200, seeds: int = 3) -> None:
+def figure5(folder: Path, layers: str = "all", steps: int = 200, seeds: int = 3) -> None:
     """Layer types, or `all`, scored on validation years of the two training members."""
     runs = _runs(["ssp585"], TRAINING)
     result = compare(
