@@ -33,6 +33,8 @@ MOST_MEMBERS = 100_000
 _PIECE_BYTES, _MOST_STEPS_A_PIECE = 2**25, 240
 # Members times steps a year in a batch, and how many copies of their fields a step holds at once.
 _MOST_IN_A_BATCH, _COPIES = 1536, 6
+# A year of a batch. On a fine grid each batch finds the distributions anew, so it must hold several members.
+_BATCH_BYTES = 2**27
 
 
 @dataclass(frozen=True)
@@ -178,7 +180,7 @@ class RunPlan:
         most = min(
             self.request.members,
             _MOST_IN_A_BATCH // self.layout.steps_per_year,
-            _PIECE_BYTES // self._bytes_a_year,
+            _BATCH_BYTES // self._bytes_a_year,
         )
         return max(1, batch_size(self.device, _COPIES * self._bytes_a_year, most))
 
