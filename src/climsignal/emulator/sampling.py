@@ -27,6 +27,7 @@ from climsignal.runtime.limits import require_memory
 from climsignal.runtime.notices import collect_notices, notify
 from climsignal.runtime.progress import track
 from climsignal.runtime.resources import available_cores
+from climsignal.runtime.slicing import slices
 from climsignal.runtime.threads import map_threads
 
 MOST_MEMBERS = 100_000
@@ -302,7 +303,7 @@ def _typical_errors(runs: Sequence[_ModelRun], years: range) -> tuple[tuple[str,
     for model, schedule, *_ in runs if runs[0].model.settings.responds_to_forcing else ():
         features = model.driver.features(schedule, years).mean(0)
         size = max(1, _PIECE_BYTES // (4 * model.layout.valid.size))
-        blocks = (slice(first, first + size) for first in range(0, len(years), size))
+        blocks = slices(len(years), size)
         error_of = partial(model.forced_error, annual=True, guesses_pollution=schedule.guesses_pollution)
         each = (np.stack([*error_of(features[b], years[b]).values()], -2) for b in blocks)
         worst = np.max([model.layout.area_mean(block).max((0, 1)) for block in each], axis=0)

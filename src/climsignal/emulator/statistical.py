@@ -23,6 +23,7 @@ from climsignal.emulator.settings import EmulatorSettings
 from climsignal.emulator.variability.modes import pooling
 from climsignal.emulator.variability.realisations import Realisations
 from climsignal.runtime.errors import InputError
+from climsignal.runtime.slicing import slices
 from climsignal.runtime.threads import one_thread
 from climsignal.stats.quantiles import Quantiles
 
@@ -194,7 +195,7 @@ class StatisticalEngine:
             yield from (([rows], cells, quantiles) for rows, cells, quantiles in tiles(features, own))
         elif state is None or weights is None:
             size = max(1, _VALUES_A_GROUP[self._device.type] // self._distributions.spread[:, 0].numel())
-            groups = [slice(first, first + size) for first in range(0, count, size)]
+            groups = slices(count, size)
             yield from ((groups, cells, quantiles) for cells, quantiles in self._shared_tiles(forcing))
         else:
             features = np.broadcast_to(features, (len(weights), *features.shape[1:]))

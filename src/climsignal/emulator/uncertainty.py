@@ -16,6 +16,7 @@ from climsignal.emulator.years import step_shares
 from climsignal.runtime.arguments import year_pair
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import collect_notices
+from climsignal.runtime.slicing import slices
 from climsignal.stats.partition import SOURCES, partition_variance
 
 DECADE, RECENT = 10, (1995, 2014)
@@ -86,7 +87,7 @@ def annual_forced(model: FittedModel, features: np.ndarray) -> Iterator[tuple[sl
     """Blocks of years, and their (year, variable, cell) forced annual means."""
     layout = model.layout
     size = max(1, _BLOCK_VALUES // (layout.steps_per_year * layout.valid.size))
-    for years in (slice(first, first + size) for first in range(0, len(features), size)):
+    for years in slices(len(features), size):
         fields = model.forced(features[years]).values()
         yield years, np.stack([step_shares(layout.steps_per_year) @ field for field in fields], axis=1)
 

@@ -15,6 +15,7 @@ from climsignal.emulator.parameters import EVERY, Part, axes
 from climsignal.emulator.response.error import ResponseError
 from climsignal.emulator.response.forced import ForcedResponse
 from climsignal.learning.device import batch_size
+from climsignal.runtime.slicing import slices
 from climsignal.stats.quantiles import Quantiles
 
 # Cells times steps in a tile: enough to hide Python's overhead, few enough to stay in cache.
@@ -84,13 +85,13 @@ class Distributions(Part):
         `replicates` holds the response's error, the year, and random weights for each row.
         """
         standard, size, count = self.response.standardise(features), self._cells_a_tile, self.spread.shape[-1]
-        for rows in _slices(len(features), self.rows_a_tile):
+        for rows in slices(len(features), self.rows_a_tile):
             amplitudes = self.response.amplitudes(standard[rows])
             context = self.context(amplitudes)
             if replicates:
                 error, year, weights = replicates
                 errors = error.amplitudes(standard[rows], np.full(len(amplitudes), year), weights[rows])
-            for cells in _slices(count, size):
+            for cells in slices(count, size):
                 tile = self.subset(cells) if count > size else self
                 change = tile.response.change(amplitudes)
                 if replicates:
@@ -125,7 +126,3 @@ class Distributions(Part):
         median = linear.addcmul_(own if shift is None else own + shift, self.spread)
         parts = median, slopes.mul_(self.spread.unsqueeze(1)), self.bounds
         return Quantiles(*(part[..., self.variables or EVERY, :] for part in parts))
-
-
-def _slices(count: int, size: int) -> list[slice]:
-    return [slice(start, start + size) for start in range(0, count, size)]

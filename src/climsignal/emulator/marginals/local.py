@@ -15,6 +15,7 @@ from torch import Tensor
 
 from climsignal.emulator.parameters import Part, axes
 from climsignal.emulator.response.forced import ForcedResponse
+from climsignal.runtime.slicing import slices
 
 Blocks = Iterable[tuple[np.ndarray, np.ndarray]]
 """Years of features, each with its (year, step, variable, cell) fields."""
@@ -137,8 +138,8 @@ def _residuals(
     amplitudes = response.amplitudes(response.standardise(features))
     years, steps, variables, cells = fields.shape
     size = max(1, _VALUES_A_TILE // (years * variables))
-    for first, step in product(range(0, cells, size), range(steps)):
-        own = response.subset(tile := slice(first, first + size), slice(step, step + 1))
+    for tile, step in product(slices(cells, size), range(steps)):
+        own = response.subset(tile, slice(step, step + 1))
         change = own.change(amplitudes[:, step, None])[:, 0]
         yield step, tile, change, torch.from_numpy(fields[:, step, :, tile]) - own.climate[0] - change
 

@@ -16,6 +16,7 @@ from climsignal.emulator.variability.innovations import innovation_factor
 from climsignal.emulator.variability.modes import Modes
 from climsignal.emulator.years import MONTHS
 from climsignal.runtime.progress import track
+from climsignal.runtime.slicing import slices
 from climsignal.stats.ar1 import fit_ar1, stationary_variance
 from climsignal.stats.harmonics import harmonics
 from climsignal.stats.ridge import ridge_regression
@@ -178,7 +179,7 @@ def _of_splits(
             last = last or [rows[:2][-1:] for rows in block]
             values, regressors = block[0], torch.cat([last[1], block[1]])
             size, results = max(1, _VALUES_A_TILE // len(values)), []
-            for places in (slice(first, first + size) for first in range(0, values.shape[1], size)):
+            for places in slices(values.shape[1], size):
                 large = regressors @ patterns[:, places]
                 local = torch.cat([last[0][:, places], values[:, places]]).sub_(large)
                 parts = large[1:], local[1:], large[:-1], local[:-1]
