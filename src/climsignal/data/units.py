@@ -34,7 +34,7 @@ _SPELLINGS = (
     (r"\bkt\b", "kilotonne"),
     (r"\b(mt|MT|tons?)\b", "ambiguous"),
     (r"(?i)\s+per\s+", "/"),
-    (r"(?i)\b(?:sq\.?|square)\s*([a-z]+)", r"\g<1>2"),
+    (r"(?i)\b(?:square|sq\.?)\s*([a-z]+)", r"\g<1>2"),
     (r"^\s*/", "1/"),
     (r"[_·{}]|\.(?!\d)", " "),
     (r"(?i)^(kg|w)(?=m)", r"\1 "),
@@ -132,7 +132,7 @@ def _parsed(text: str) -> Any:
         return None
     registry = _registry()
     try:
-        quantity = registry.Quantity(registry.parse_expression(text))
+        quantity: Any = registry.Quantity(registry.parse_expression(text))
         return quantity if 0 < float(quantity.magnitude) < 1e30 else None
     except Exception:  # pint's parser lets out errors of Python's tokenizer and arithmetic besides its own.
         return None
