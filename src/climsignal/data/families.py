@@ -4,45 +4,38 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-# Models of different names that share an atmosphere. Other families are known by their first word.
-_LINEAGES = {
-    "cesm": ("ccsm", "noresm", "norcpm", "taiesm", "fio", "bnu", "ciesm"),
-    "hadgem": ("hadcm", "ukesm", "access", "kace"),
-    "mpi": ("echam", "awi", "nesm", "cams"),
-    "inm": ("inmcm",),
-    "canesm": ("cancm",),
-    "gfdl": ("kiost",),
+# The words that mark each family's names, as regular expressions. The first family that matches wins, so
+# CMCC's second generation, which runs CESM's atmosphere, is told from its first, which ran ECHAM.
+_FAMILIES = {
+    "cesm": r"(?<!cmcc.)cesm|ccsm|pcm|cam(?=\d|.mpas)|waccm|e3sm|sam0|noresm|norcpm|taiesm|fio|bnu|ciesm|"
+    r"cas.esm|cmcc.(cm|esm).?[2-9]",
+    "hadgem": "hadgem|hadcm|hadam|ukesm|ukcm|ukmo|access|kace",
+    "mpi": "mpi|mpiesm|echam|echo|icon|awi|nesm|cams|cmcc|ingv|foci",
+    "gfdl": "gfdl|kiost|mcm.ua",
+    "canesm": "canesm|cancm|canam|cccma",
+    "cnrm": "cnrm|arpege|bccr",
+    "ec-earth": "ec.?earth|ecmwf.ifs",
+    "inm": "inm|inmcm",
+    "ipsl": "ipsl|lmdz",
+    **{name: name for name in ("bcc", "csiro", "fgoals", "giss", "iitm", "miroc", "mri")},
 }
-_FAMILY_OF_WORD = {word: family for family, words in _LINEAGES.items() for word in words}
-# CMCC's second generation runs CESM's atmosphere, and its first ran ECHAM.
-_CESM_BY_ANOTHER_NAME = ("cmcc-cm2", "cmcc-esm2")
-_OTHER_FAMILIES = (
-    "bcc",
-    "cmcc",
-    "cnrm",
-    "csiro",
-    "e3sm",
-    "ec-earth",
-    "fgoals",
-    "giss",
-    "ipsl",
-    "miroc",
-    "mri",
-)
+_PATTERNS = {family: re.compile(f"(?<![a-z])({words})(?![a-z])") for family, words in _FAMILIES.items()}
 
 
 def is_model_name(word: str) -> bool:
     """Whether it starts as the names of a known family do."""
-    starts = "|".join([*_LINEAGES, *_FAMILY_OF_WORD, *_OTHER_FAMILIES])
-    return bool(re.match(f"({starts})(?![a-z])", word.lower()))
+    return any(pattern.match(word.lower()) for pattern in _PATTERNS.values())
 
 
 def model_family(model: str) -> str:
-    """`GFDL-CM3` and `GFDL-ESM2M` are `gfdl`; `CCSM4` and `NorESM1-M` are `cesm`."""
-    if model.lower().startswith(_CESM_BY_ANOTHER_NAME):
-        return "cesm"
-    word = re.split(r"[^a-z]", model.lower())[0] or model
-    return _FAMILY_OF_WORD.get(word, word)
+    """`GFDL-CM3` and `GFDL-ESM2M` are `gfdl`; `CCSM4` and `NCC-NorESM1-M` are `cesm`.
+
+    A model of no known family is of the one that its first word names, less any version number.
+    """
+    name = model.lower()
+    known = (family for family, pattern in _PATTERNS.items() if pattern.search(name))
+    first_word = re.match(r"[a-z]\d[a-z]{2,}|[a-z]+", name)
+    return next(known, first_word[0] if first_word else model)
 
 
 def family_weights(models: Iterable[str]) -> dict[str, float]:

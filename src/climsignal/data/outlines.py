@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import shapely
 
+from climsignal.data.countries import country_outlines
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import notify
 from climsignal.sphere.regions import wrapped
@@ -24,13 +25,23 @@ _LEAST_BELT = 355
 def read_outlines(path: str | Path) -> dict[str, shapely.Geometry]:
     """The polygons of a GeoJSON file by name, in its order, within longitudes -180 to 180.
 
-    Features that share a name form one region.
+    Features that share a name form one region. `countries` names the built-in countries.
     """
+    if names_countries(path):
+        return country_outlines()
     features = _features(Path(path))
     parts: dict[str, list[shapely.Geometry]] = {}
     for name, feature in zip(_names(features), features, strict=True):
         parts.setdefault(name, []).extend(_polygons(feature.get("geometry"), f"{path}, region {name}"))
     return {name: shapely.union_all(polygons) for name, polygons in parts.items()}
+
+
+def names_countries(path: str | Path) -> bool:
+    """Whether this is the word `countries`, alone or joined to a study's folder, and not a file."""
+    place = Path(path)
+    return place.name == "countries" and not (
+        place.is_file() if place == Path("countries") else place.exists()
+    )
 
 
 def _features(path: Path) -> list[dict[str, Any]]:

@@ -30,7 +30,9 @@ def check_target(
     place = Path(target).resolve()
     work = _work_folder(place)
     for path in inputs:
-        if any(Path(path).resolve().is_relative_to(folder) for folder in (place, work)):
+        if Path(path).exists() and any(
+            Path(path).resolve().is_relative_to(folder) for folder in (place, work)
+        ):
             raise InputError(f"Writing {target} would replace the input {path}. Choose another --out.")
     if Path.cwd().is_relative_to(place):
         raise InputError(f"{target} is or holds the current folder. Give --out a new folder of its own.")
