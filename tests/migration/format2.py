@@ -79,7 +79,7 @@ def _write(folder: Path) -> None:
     for name, one in {"forcing": table, "rates": rates, "warming": warming}.items():
         one.to_csv(folder / f"{name}.csv", index=False)
 
-    tiny, small, large = (SyntheticEarth(regular_grid(*n), cooling=None) for n in ((2, 3), (3, 4), (5, 10)))
+    small, large = (SyntheticEarth(regular_grid(*shape), cooling=None) for shape in ((3, 3), (5, 10)))
     related = [SyntheticModel("Mild-1", 2.0), SyntheticModel("Mild-2", 2.4), SyntheticModel("Hot", 4.5)]
 
     def runs(earth, scenarios, years, members, variables, **options):
@@ -92,8 +92,8 @@ def _write(folder: Path) -> None:
     many = runs(small, ["high"], century, 1, ["tas", "pr"], model=related, annual=True)
     fits = {
         "default": (
-            runs(tiny, ["high"], (2035, 2050), 2, ["tas", "pr", "ICEFRAC"]),
-            {"width": 4, "epochs": 2},
+            runs(small, ["high"], (2021, 2070), 4, ["tas", "pr", "ICEFRAC"]),
+            {"width": 6, "epochs": 3},
         ),
         "linear": (runs(small, ["high"], (2030, 2045), 1, ["pr"]), {"model": "linear"}),
         "gmt": (
@@ -116,8 +116,10 @@ def _write(folder: Path) -> None:
         forcing = {"gmt": None, "rates": rates}.get(case, table)
         inputs = {"gmt": [], "rates": ["erf_total_wm2", "injection_15N", "injection_15S"]}
         emulator = Emulator(inputs=inputs.get(case, ["erf_total_wm2"]), **settings)
-        static = {"default": tiny.static, "gcnn": large.static}.get(case)
+        static = {"default": small.static, "gcnn": large.static}.get(case)
         emulator.fit(ensemble, forcing, static).save(folder / case)
+        if case == "default":  # A network is kept only where it helps.
+            assert emulator.fitted.statistical.model.marginals.network.switches.shapes.sum() >= 2
         np.savez(folder / f"{case}.npz", **emulator_answers(Emulator.load(folder / case), case, folder))
 
     options = {"variables": ["tas"], "annual": True}
