@@ -10,6 +10,7 @@ import xarray as xr
 
 from climsignal import Emulator, open_ensemble, read_forcing
 from climsignal.emulator.builtin.coefficients import mean_stage
+from climsignal.emulator.drivers.injection import three_model_stage, with_altitudes
 
 RUNS = Path(__file__).parents[2] / "shared" / "data" / "sai" / "runs"
 STRATEGIES = ["target15", "target05", "equator", "pair30", "pair60"]
@@ -100,7 +101,7 @@ def zonal_steps(model: str, left_out: tuple[str, ...] = ("inj15S", "inj0N", "inj
 
     with patch(
         "climsignal.emulator.drivers.aerosol.three_model_stage",
-        return_value=mean_stage(files.values(), table),
+        return_value=with_altitudes(mean_stage(files.values(), table), three_model_stage().altitudes),
     ):
         for name in left_out:
             emulator = Emulator(variables="tas").fit(_only(runs, [name], keep=False), table)

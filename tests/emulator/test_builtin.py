@@ -8,7 +8,7 @@ from climsignal import Emulator, InputError, open_ensemble, read_forcing
 from climsignal.emulator.builtin import coefficients, emulators
 from climsignal.emulator.builtin.ssp_fit import fit_ssp_curves
 from climsignal.emulator.drivers.driver import TIMESCALES
-from climsignal.emulator.drivers.injection import three_model_stage
+from climsignal.emulator.drivers.injection import SITES, three_model_stage
 from climsignal.emulator.drivers.schedule import Schedule
 from climsignal.emulator.drivers.ssp_curves import SspCurves
 from climsignal.emulator.drivers.standard import COLUMNS, standard_history, standard_table
@@ -190,7 +190,7 @@ def test_they_are_what_the_code_now_fits(cmip6, sai, shared_data):
         emulators.injection_table(shared_data),
     )
     np.testing.assert_allclose(
-        coefficients.mean_stage(steps, table).kernel, three_model_stage().kernel, atol=1e-4
+        coefficients.mean_stage(steps, table).kernel, three_model_stage(len(SITES)).kernel, atol=1e-4
     )
 
 

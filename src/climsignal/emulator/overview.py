@@ -5,7 +5,7 @@ import pandas as pd
 import xarray as xr
 
 from climsignal.emulator.collection import inputs_in_words
-from climsignal.emulator.drivers.injection import SITE_COLUMNS
+from climsignal.emulator.drivers.injection import INJECTION_COLUMNS
 from climsignal.emulator.emulator import Emulator
 from climsignal.emulator.fitted import FittedModel
 from climsignal.emulator.runs import Run
@@ -73,7 +73,7 @@ def training_forcing(emulator: Emulator) -> pd.DataFrame:
         scenario = run.scenario or run.schedule.scenario
         frames.append(inputs.assign(scenario=scenario, year=first + years, month=months + 1))
     table = pd.concat(frames).groupby(["scenario", "year", "month"], as_index=False).mean()
-    return table.drop(columns=[site for site in SITE_COLUMNS if site in table and not table[site].any()])
+    return table.drop(columns=[site for site in INJECTION_COLUMNS if site in table and not table[site].any()])
 
 
 def _annual(emulator: Emulator, model: FittedModel, run: Run, values: np.ndarray) -> np.ndarray:

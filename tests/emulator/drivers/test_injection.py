@@ -8,7 +8,13 @@ from hypothesis import strategies as st
 from benchmarks import injection
 from climsignal import Emulator, InputError, open_ensemble, read_forcing
 from climsignal.emulator.drivers.depth import BAND_WEIGHTS, BANDS, SHAPES, TO_SHAPES
-from climsignal.emulator.drivers.injection import SITES, AerosolStage, three_model_stage, to_sites
+from climsignal.emulator.drivers.injection import (
+    LATITUDES,
+    SITES,
+    AerosolStage,
+    three_model_stage,
+    to_sources,
+)
 
 
 @pytest.fixture(scope="module")
@@ -33,8 +39,8 @@ def injecting(rates, **columns):
 
 @given(st.floats(-90, 90))
 def test_an_injection_keeps_its_mass_and_latitude(latitude):
-    shares = to_sites([f"injection_{abs(latitude):f}{'S' if latitude < 0 else 'N'}"])[0]
-    assert shares.sum() == pytest.approx(1) and shares @ SITES == pytest.approx(latitude, abs=1e-5)
+    shares = to_sources([f"injection_{abs(latitude):f}{'S' if latitude < 0 else 'N'}"])[0]
+    assert shares.sum() == pytest.approx(1) and shares @ LATITUDES == pytest.approx(latitude, abs=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -97,13 +103,13 @@ def test_the_first_three_shapes_are_the_legendre_coefficients():
 
 
 def test_the_stage_recovers_a_planted_lifetime_and_exponent():
-    prior, random = three_model_stage(), np.random.default_rng(0)
+    prior, random = three_model_stage(len(SITES)), np.random.default_rng(0)
     truth = AerosolStage(1.4 * prior.kernel, lifetime=1.0, exponent=0.55)
     rates = [np.outer(random.uniform(0, 30, 30).repeat(12), site == SITES) for site in (-30, 15)]
-    depths = [truth.zonal_depth(truth.burden(one, 0.0)) for one in rates]
+    depths = [truth.zonal_depth(truth.burden(one)) for one in rates]
     found = AerosolStage.fit(rates, [d + 0.005 * random.standard_normal(d.shape) for d in depths], prior)
     assert (found.lifetime, found.exponent) == (1.0, 0.55)
-    np.testing.assert_allclose(found.zonal_depth(found.burden(rates[1], 0.0)), depths[1], atol=0.01)
+    np.testing.assert_allclose(found.zonal_depth(found.burden(rates[1])), depths[1], atol=0.01)
 
 
 @pytest.mark.parametrize("scenario", ["inj30S", "inj0N"])

@@ -1,11 +1,13 @@
 """What every fit may lean on: the aerosol stage, the priors and the standard scenarios."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.optimize import minimize_scalar
 from scipy.special import expit
 
 from climsignal.data.forcing import read_forcing
@@ -14,9 +16,16 @@ from climsignal.emulator.builtin.ssp_fit import fit_ssp_curves
 from climsignal.emulator.climate_models import by_climate_model
 from climsignal.emulator.drivers import injection, standard
 from climsignal.emulator.drivers.aerosol import rates_until, read_depths
+from climsignal.emulator.drivers.altitude import AltitudeCurve
 from climsignal.emulator.drivers.depth import BAND_WEIGHTS, BANDS
 from climsignal.emulator.drivers.driver import TIMESCALES
-from climsignal.emulator.drivers.injection import SITE_COLUMNS, SITES, AerosolStage
+from climsignal.emulator.drivers.injection import (
+    SITE_COLUMNS,
+    SITES,
+    AerosolStage,
+    to_sources,
+    with_altitudes,
+)
 from climsignal.emulator.drivers.table import ForcingTable
 from climsignal.emulator.response import cmip6, zonal
 from climsignal.emulator.response.area_mean import fit_area_mean
@@ -32,10 +41,21 @@ from climsignal.sphere.cells import Cells, regular_grid
 from climsignal.sphere.regrid import regrid
 
 STEP_RUNS = "sai/runs/*_steps_zonal.nc"
+ALTITUDE_RUNS = "sai/runs/ukesm1_altitude.csv"
 INJECTION, FORCING, REGIONS = "sai/runs/injection.csv", "static/forcing_by_agent.csv", "cmip6/tas_regions.nc"
 # No run with zonal depth injects past 30°. At 60° and beyond, the aerosol is taken to stay poleward of about
 # 35°, and to give this share of the mean depth from 30°, which carries on the fall from the equator to there.
 _POLAR_EDGE, _POLAR_EDGE_WIDTH, _POLAR_SHARE = 35.0, 8.0, 0.7
+# The northern months of the seasonal runs. The southern injection comes half a year later.
+_MONTHS_OF = {
+    "Spring": (3, 4, 5),
+    "Summer": (6, 7, 8),
+    "Autumn": (9, 10, 11),
+    "Winter": (12, 1, 2),
+    "Jan-Jun/Jul-Dec": range(1, 7),
+    "Mar-Aug/Sep-Feb": range(3, 9),
+    "all year": range(1, 13),
+}
 # Each model's own runs are followed closely, since the mean over models removes their noise.
 _LOOSER, _DISCREPANCY = 10.0, 0.03
 
@@ -62,10 +82,47 @@ def mean_stage(step_runs: Iterable[xr.Dataset], forcing: pd.DataFrame) -> Aeroso
     return AerosolStage(kernel, round(float(np.mean([stage.lifetime for stage in stages])), 2))
 
 
+def depth_curve(runs: pd.DataFrame) -> AltitudeCurve:
+    """From those of UKESM1's altitude runs that last all year: their depth, and then their forcing."""
+    latitudes, altitudes, depths, forcings = runs.dropna(subset="aod")[
+        ["latitude", "altitude_km", "aod", "direct_forcing_wm2"]
+    ].values.T
+    curve = AltitudeCurve.fit(latitudes, altitudes, depths)
+    design = np.column_stack([np.log(curve.retained(latitudes, altitudes)), np.ones(len(depths)), latitudes])
+    return replace(curve, dimming_exponent=round(np.linalg.lstsq(design, np.log(-forcings))[0][0], 2))
+
+
+def last_year(stage: AerosolStage, run: pd.Series) -> tuple[float, float]:
+    """The global mean depth and effective depth of one of the altitude runs, once it has settled."""
+    north = np.isin(np.arange(1, MONTHS + 1), _MONTHS_OF[run["season"]])
+    rates = 6 * np.column_stack([north, np.roll(north, MONTHS // 2)]) / north.mean()
+    columns = [f"injection_{run['latitude']}{side}_{run['altitude_km']}km" for side in "ns"]
+    burden = stage.burden(np.tile(rates, (6, 1)) @ to_sources(columns, curve=stage.altitudes))
+    depth, effective = stage.zonal_depth(burden) @ BAND_WEIGHTS, stage.effective_depth(burden)[:, 0]
+    return depth[-MONTHS:].mean(), effective[-MONTHS:].mean()
+
+
+def altitude_curve(stage: AerosolStage, runs: pd.DataFrame) -> AltitudeCurve:
+    """The delay is that which best tells the polar runs' seasons apart."""
+    curve, seasonal = depth_curve(runs), runs.query("season != 'all year' and latitude > 60")
+
+    def misfit(delay: float) -> float:
+        trial = with_altitudes(stage, replace(curve, delay_months=delay))
+        ours = [last_year(trial, run)[1] for _, run in seasonal.iterrows()]
+        return np.log(-seasonal["clear_sky_surface_sunlight_wm2"] / ours).var()
+
+    return replace(curve, delay_months=round(minimize_scalar(misfit, bounds=(0, 3)).x, 1))
+
+
 def write_aerosol_stage(data: Path) -> None:
     stage = mean_stage(map(open_ensemble, sorted(data.glob(STEP_RUNS))), read_forcing(data / INJECTION))
+    curve = altitude_curve(stage, pd.read_csv(data / ALTITUDE_RUNS))
     np.savez_compressed(
-        injection.COEFFICIENTS, kernel=stage.kernel.astype(np.float16), lifetime=stage.lifetime
+        injection.COEFFICIENTS,
+        kernel=stage.kernel.astype(np.float16),
+        lifetime=stage.lifetime,
+        curve=curve.coefficients,
+        curve_scalars=[curve.dimming_exponent, curve.delay_months],
     )
 
 

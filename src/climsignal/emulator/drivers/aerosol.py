@@ -18,7 +18,7 @@ from climsignal.emulator.drivers.depth import (
     TO_SHAPES,
     zonal_depth,
 )
-from climsignal.emulator.drivers.injection import AerosolStage, site_rates, three_model_stage
+from climsignal.emulator.drivers.injection import AerosolStage, source_rates, three_model_stage
 from climsignal.emulator.drivers.schedule import Schedule
 from climsignal.emulator.drivers.table import ForcingTable
 from climsignal.emulator.parameters import Part, axes
@@ -135,8 +135,8 @@ def read_depths(runs: Collection[Stretch], ensemble: xr.Dataset, variable: str) 
 
 
 def rates_until(run: Stretch, schedule: Schedule) -> np.ndarray:
-    """(month, site) from the start of the schedule to the end of the run."""
-    return site_rates(schedule.between(schedule.first_year, run.last_year)[0], schedule.columns)
+    """(month, source) from the start of the schedule to the end of the run."""
+    return source_rates(schedule.between(schedule.first_year, run.last_year)[0], schedule.columns)
 
 
 def _by_latitude(depth: np.ndarray, rates: np.ndarray) -> np.ndarray:
@@ -144,7 +144,7 @@ def _by_latitude(depth: np.ndarray, rates: np.ndarray) -> np.ndarray:
     if np.ptp(depth, axis=1).max() > 1e-6:
         return depth
     stage = three_model_stage()
-    usual = stage.zonal_depth(stage.burden(rates, 0.0))[-len(depth) :] + 1e-9
+    usual = stage.zonal_depth(stage.burden(rates))[-len(depth) :] + 1e-9
     return depth * usual / (usual @ BAND_WEIGHTS)[:, None]
 
 
@@ -159,12 +159,12 @@ def _background(depths: Depths, variable: str, in_tg: set[str]) -> tuple[int, np
         return 0, np.median(np.concatenate(clean), 0)[None] if clean else np.zeros((1, MONTHS, len(BANDS)))
     if not pooled or len(pooled) + len(in_tg) < 2:
         raise InputError(
-            f"{WHOLE_COLUMN} includes dust and pollution, so it can be used only as feedback minus "
-            f"control. Add the control runs, or use {STRATOSPHERIC}."
+            f"{WHOLE_COLUMN} includes dust and tropospheric aerosol, so it can be used only as feedback "
+            f"minus control. Add the control runs, or use {STRATOSPHERIC}."
         )
     control = min(usual, key=usual.__getitem__)
     notify(f"Injected aerosol is taken to be {variable} minus that of the {control} runs.")
-    # Pollution changes over the decades, in the controls and the injection runs alike.
+    # Tropospheric aerosol changes over the decades, in the controls and the injection runs alike.
     years = np.concatenate([run.years for run in depths if run.scenario == control])
     by_year = pd.DataFrame(pooled[control].reshape(len(years), -1)).groupby(years).mean()
     unbroken = by_year.reindex(range(years.min(), years.max() + 1)).interpolate().to_numpy()
@@ -193,7 +193,7 @@ def _with_own_depth(schedules: Schedules, injected: Depths, variable: str) -> Sc
                 f"{run.label} opens at an aerosol depth of {opening:.2f}, which is taken to start then. "
                 "If the injection began earlier, put those years in the table's aod column."
             )
-        # Whole-column depth in a control is dust and pollution, which follow the weather.
+        # Whole-column depth in a control is dust and tropospheric aerosol, which vary of themselves.
         is_dust = variable == WHOLE_COLUMN and is_control
         series[months, columns] = (
             0 if is_dust else depth.reshape(-1, len(BANDS)) @ TO_SHAPES[:, : len(columns)]

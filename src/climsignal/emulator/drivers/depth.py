@@ -10,6 +10,7 @@ import numpy as np
 from numpy.polynomial.legendre import legvander
 
 from climsignal.data.forcing import AEROSOL_COLUMNS
+from climsignal.emulator.years import MONTHS
 from climsignal.sphere.cells import Cells
 
 DEPTH_COLUMNS = (*AEROSOL_COLUMNS, "aod_equator", "aod_tropics")
@@ -18,6 +19,7 @@ BANDS = np.arange(-87.5, 90, 5)
 BAND_WEIGHTS = np.cos(np.radians(BANDS)) / np.cos(np.radians(BANDS)).sum()
 # Without injection or an eruption, stratospheric depth stays near 0.005.
 CLEAN_STRATOSPHERE = 0.02
+_OBLIQUITY, _EQUINOX_MONTHS = 23.44, 2.63
 
 
 def _projection(shapes: np.ndarray) -> np.ndarray:
@@ -30,6 +32,17 @@ SHAPES = np.column_stack([_LEGENDRE, _TROPICAL - _LEGENDRE @ _projection(_LEGEND
 """(column, band): coefficients times this are zonal depth."""
 TO_SHAPES = _projection(SHAPES.T)
 """(band, column): the area-weighted least squares that undoes `SHAPES`."""
+
+
+def relative_sunlight(months_later: float = 0.0) -> np.ndarray:
+    """(month, band) daily mean insolation at mid-month, on a circular orbit, over each band's annual mean."""
+    since_equinox = (np.arange(MONTHS) + 0.5 + months_later - _EQUINOX_MONTHS) / MONTHS
+    declination = np.arcsin(np.sin(np.radians(_OBLIQUITY)) * np.sin(2 * np.pi * since_equinox))
+    sines = np.outer(np.sin(declination), np.sin(np.radians(BANDS)))
+    cosines = np.outer(np.cos(declination), np.cos(np.radians(BANDS)))
+    sunset = np.arccos((-sines / cosines).clip(-1, 1))
+    daily = sunset * sines + cosines * np.sin(sunset)
+    return daily / daily.mean(0)
 
 
 def zonal_depth(depth: np.ndarray, cells: Cells) -> np.ndarray:

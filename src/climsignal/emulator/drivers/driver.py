@@ -16,13 +16,14 @@ from climsignal.emulator.drivers.aerosol import RunAerosol, Schedules, rates_unt
 from climsignal.emulator.drivers.depth import DEPTH_COLUMNS, SHAPES
 from climsignal.emulator.drivers.history import History
 from climsignal.emulator.drivers.injection import (
-    SITE_COLUMNS,
+    INJECTION_COLUMNS,
     AerosolStage,
     injection_latitude,
-    site_rates,
+    source_count,
+    source_rates,
     takes_injection,
     three_model_stage,
-    to_sites,
+    to_sources,
 )
 from climsignal.emulator.drivers.plausibility import check_plausible
 from climsignal.emulator.drivers.predictors import GMT, Predictors, linear_inputs
@@ -54,7 +55,7 @@ class DriverState(NamedTuple):
     responses: np.ndarray
     """(variant, predictor, timescale)."""
     burden: np.ndarray
-    """(variant, site) of injected sulphur."""
+    """(variant, month, source): the injected sulphur of the last twelve months."""
     is_level: bool = False
 
 
@@ -68,7 +69,7 @@ class Driver(Part):
     """
 
     columns: tuple[str, ...]
-    """Those of a schedule. If the driver takes injection, they end with one for each site."""
+    """Those of a schedule. If the driver takes injection, they end with one for each source."""
     steps_per_year: int
     mixing: Predictors
     history: History | None
@@ -91,7 +92,7 @@ class Driver(Part):
     ) -> tuple[Self, list[Run]]:
         """The driver, and the training runs with their schedules and features."""
         columns, base, history = settings.inputs, None, History.none()
-        columns += SITE_COLUMNS * (settings.responds_to_forcing and "aod" in columns)
+        columns += INJECTION_COLUMNS if settings.responds_to_forcing and "aod" in columns else ()
         names = {one: table_name(settings.scenario_map, one.scenario) for one in stretches}
         with collect_notices() as assumed:
             if settings.driver == GMT:
@@ -178,7 +179,7 @@ class Driver(Part):
     ) -> np.ndarray:
         """(member or 1, month, column) of one year, in which `given` replaces columns of the schedule.
 
-        An injection between two sites is shared out, and added to theirs.
+        An injection between two sources is shared out, and added to theirs.
         """
         tabled, named = (
             schedule.between(year, year),
@@ -194,14 +195,16 @@ class Driver(Part):
             with_inputs(padded, (*self.columns, *others), named, members, year), [len(self.columns)], -1
         )
         if others:
-            site_rates(inputs, self.columns)[...] += between @ to_sites(others)
+            source_rates(inputs, self.columns)[...] += between @ to_sources(
+                others, source_count(self.columns)
+            )
         self._check_plausible(replace(schedule, first_year=year, inputs=inputs))
         return inputs
 
     def spin_up(self, schedule: Schedule, year: int) -> DriverState:
         """The state at the start of `year`."""
         first = schedule.between(schedule.first_year, schedule.first_year)
-        clean = np.zeros_like(site_rates(first[:, 0], self.columns))
+        clean = np.zeros_like(source_rates(first, self.columns))
         values = linear_inputs(first, self.columns)
         if self.mixing.by_agent and not stands_alone(schedule.scenario):
             # Aerosol in the table's first year starts then, as an injection does.
@@ -221,11 +224,11 @@ class Driver(Part):
         """
         values, burden, injected = linear_inputs(inputs, self.columns), state.burden, None
         values = np.broadcast_to(values, (max(len(values), len(state.responses)), *values.shape[1:]))
-        if (rates := site_rates(values, self.columns)).any() or burden.any():
+        if (rates := source_rates(values, self.columns)).any() or burden.any():
             if self.stage is None and not burden.any():
                 notify(_BORROWED_STAGE)
             burdens = self._stage.burden(rates, burden)
-            burden, injected = burdens[:, -1], self._stage.depth_shapes(burdens)
+            burden, injected = burdens[:, -MONTHS:].copy(), self._stage.effective_depth(burdens)
         forcing, steps = self.mixing(values, injected), self.steps_per_year
         monthly = np.zeros((*forcing.shape, len(self.timescales)))
         for index, years in enumerate(self.timescales if self.columns else ()):
@@ -246,22 +249,24 @@ class Driver(Part):
         """(variant, year): whether `inputs` inject further out, or more, than was learned."""
         if not self.takes_injection:
             return np.zeros((len(inputs), inputs.shape[1] // MONTHS), bool)
-        return self._stage.beyond(site_rates(inputs, self.columns))
+        return self._stage.beyond(source_rates(inputs, self.columns))
 
     def zonal_depth(self, schedule: Schedule, years: range) -> np.ndarray:
         """(variant, month, band): optical depth above the background, tabled or injected."""
         if not self.takes_injection:
             raise InputError("This emulator has no aerosol. Fit it on injection runs, or use builtin:sai.")
         inputs = schedule.between(years[0], years[-1])
-        if self.stage is None and site_rates(inputs, self.columns).any():
+        if self.stage is None and source_rates(inputs, self.columns).any():
             notify(_BORROWED_STAGE)
         shapes = np.equal.outer(self.columns, DEPTH_COLUMNS) @ SHAPES
-        burden = self._stage.burden(site_rates(inputs, self.columns), self.spin_up(schedule, years[0]).burden)
+        burden = self._stage.burden(
+            source_rates(inputs, self.columns), self.spin_up(schedule, years[0]).burden
+        )
         return inputs @ shapes + self._stage.zonal_depth(burden)
 
     @property
     def _stage(self) -> AerosolStage:
-        return self.stage or three_model_stage()
+        return self.stage or three_model_stage(source_count(self.columns))
 
     @cached_property
     def _history(self) -> History:

@@ -10,7 +10,7 @@ import numpy as np
 from climsignal.data.forcing import scenario_key
 from climsignal.data.forcing_series import stands_alone
 from climsignal.emulator.drivers.depth import DEPTH_COLUMNS
-from climsignal.emulator.drivers.injection import SITE_COLUMNS
+from climsignal.emulator.drivers.injection import INJECTION_COLUMNS
 from climsignal.emulator.drivers.predictors import GMT, linear_inputs, roles
 from climsignal.emulator.drivers.schedule import Schedule
 from climsignal.emulator.parameters import Part, axes
@@ -27,7 +27,7 @@ SSPS_PART, _DRIFT_WM2 = 2015, 0.02
 _TOLERANCE_WM2, _TOLERANCE_CO2 = 0.15, 0.03
 # Smoothing lets the global means of two scenarios differ by this much while they share their past.
 _SMOOTHING_KELVIN = 0.1
-_AEROSOLS = (*DEPTH_COLUMNS, *SITE_COLUMNS)
+_AEROSOLS = (*DEPTH_COLUMNS, *INJECTION_COLUMNS)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""The aerosol stage: from SO₂ injected at some latitudes to zonal stratospheric optical depth."""
+"""The aerosol stage: from SO₂, by latitude, altitude and month, to zonal stratospheric optical depth."""
 
 import re
 from collections.abc import Sequence
@@ -6,21 +6,37 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import product
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from climsignal.emulator.drivers.depth import BAND_WEIGHTS, BANDS, TO_SHAPES
+from climsignal.emulator.drivers.altitude import HIGHEST_KM, LOWEST_KM, SUBTROPICS, USUAL_KM, AltitudeCurve
+from climsignal.emulator.drivers.depth import BAND_WEIGHTS, BANDS, TO_SHAPES, relative_sunlight
 from climsignal.emulator.parameters import Part, axes
 from climsignal.emulator.years import MONTHS
+from climsignal.runtime.errors import InputError
 from climsignal.stats.impulse_response import impulse_response
 
 COEFFICIENTS = Path(__file__).parents[1] / "builtin" / "aerosol-stage.npz"
 SITES = np.arange(-90.0, 91, 15)
 """The latitudes that have a kernel. An injection between two is shared out between them."""
-SITE_COLUMNS = tuple(f"injection_{abs(site):.0f}{'s' if site < 0 else 'n'}" for site in SITES)
+_LEVELS = (LOWEST_KM, 14.5, USUAL_KM)
+LATITUDES, ALTITUDES = np.transpose(
+    [(site, km) for km in _LEVELS for site in SITES if km == USUAL_KM or abs(site) >= SUBTROPICS]
+)
+"""Of the sources: each site outside the tropics at two low levels, then every site at the usual altitude."""
+INJECTION_COLUMNS = tuple(
+    f"injection_{abs(site):.0f}{'s' if site < 0 else 'n'}{'' if km == USUAL_KM else f'_{km}km'}"
+    for site, km in zip(LATITUDES, ALTITUDES, strict=True)
+)
+"""A schedule ends with these, one for each source."""
+SITE_COLUMNS = INJECTION_COLUMNS[-len(SITES) :]
+"""Models of formats 1 and 2 have only these."""
 
-_COLUMN = re.compile(r"injection_(\d+(?:[._p]\d+)?)°?_?([ns]?)(?:_\(?tg(?:_so2)?(?:[_/]yr|[_/]year)?\)?)?")
+_NUMBER = r"(\d+(?:[._p]\d+)?)"
+_COLUMN = re.compile(
+    rf"injection_{_NUMBER}°?_?([ns]?)(?:_{_NUMBER}_?km)?(?:_\(?tg(?:_so2)?(?:[_/]yr|[_/]year)?\)?)?"
+)
 # In Tg SO₂ a year: the rate below which depth is nearly linear, and the rate that the kernel is stated for.
 _LINEAR_BELOW, _STANDARD_RATE = 3.0, 12.0
 _LIFETIMES, _EXPONENTS = (0.5, 0.6, 0.7, 0.85, 1.0, 1.25), (0.55, 0.65, 0.75, 0.85, 1.0)
@@ -31,53 +47,124 @@ _LEAST_RATE, _RATE_MARGIN = 0.1, 1.1
 
 
 def injection_latitude(column: str) -> float | None:
-    """Degrees north for a column such as `injection_30N` or `injection_7.5S`; None for any other input."""
+    """Degrees north for a column such as `injection_7.5S` or `injection_60N_13km`; None for other inputs."""
     if not (found := _COLUMN.fullmatch(column.lower())):
         return None
-    degrees = float(re.sub("[_p]", ".", found[1]))
+    degrees = _number(found[1])
     if degrees > 90 or (degrees and not found[2]):
         return None
     return -degrees if found[2] == "s" else degrees
 
 
-def to_sites(columns: Sequence[str]) -> np.ndarray:
-    """(column, site) shares, which are zero for a column that is not an injection."""
-    latitudes = [injection_latitude(column) for column in columns]
-    shares = [
-        [0 if lat is None else np.interp(lat, SITES, own) for own in np.eye(len(SITES))] for lat in latitudes
-    ]
-    return np.reshape(shares, (len(columns), len(SITES)))
+def injection_altitude(column: str) -> float | None:
+    """In km, if the column names one."""
+    found = _COLUMN.fullmatch(column.lower())
+    return _number(found[3]) if found and found[3] else None
+
+
+def _number(text: str) -> float:
+    return float(re.sub("[_p]", ".", text))
+
+
+def altitude_fault(latitude: float, altitude: float) -> str:
+    """Why nothing is known of an injection there, or else nothing."""
+    if abs(latitude) < SUBTROPICS and not int(USUAL_KM) <= altitude <= HIGHEST_KM:
+        return (
+            f"Within {SUBTROPICS:g}° of the equator only injection at {int(USUAL_KM)} to {HIGHEST_KM:g} km "
+            f"has been simulated, not at {altitude:g}. Leave the altitude out, or inject further poleward."
+        )
+    if not LOWEST_KM <= altitude <= HIGHEST_KM:
+        return (
+            f"The runs that were learned from inject at {LOWEST_KM} to {HIGHEST_KM:g} km, not at "
+            f"{altitude:g}. Give an altitude in that range, in km."
+        )
+    return ""
+
+
+def to_sources(
+    columns: Sequence[str], count: int = len(INJECTION_COLUMNS), curve: AltitudeCurve | None = None
+) -> np.ndarray:
+    """(column, source) shares of injection `columns`, for a model that has the last `count` sources.
+
+    The shares keep the mass, the mean latitude and, between two levels, the depth.
+    """
+    shares = np.zeros((len(columns), len(INJECTION_COLUMNS)))
+    for row, column in zip(shares, columns, strict=True):
+        latitude, altitude = injection_latitude(column), injection_altitude(column)
+        assert latitude is not None
+        if altitude is not None and (fault := altitude_fault(latitude, altitude)):
+            raise InputError(f"{column}: {fault}")
+        by_site = (1 - np.abs(LATITUDES - latitude) / (SITES[1] - SITES[0])).clip(min=0)
+        if altitude is None or abs(latitude) < SUBTROPICS:
+            row[:] = by_site * (ALTITUDES == USUAL_KM)
+        else:
+            depths = (curve or _shipped().altitudes).depth(latitude, [altitude, *_LEVELS])
+            row[:] = by_site * [np.interp(depths[0], depths[1:], np.equal(_LEVELS, km)) for km in ALTITUDES]
+        if row[: len(row) - count].any():
+            raise InputError(
+                f"{column} is below {USUAL_KM} km, and this emulator was saved without the effect of "
+                "altitude. Fit it again, or leave the altitude out."
+            )
+    return shares[:, len(INJECTION_COLUMNS) - count :]
+
+
+def source_count(columns: Sequence[str]) -> int:
+    """How many of a schedule's `columns`, at its end, are injection."""
+    return next(len(ends) for ends in (INJECTION_COLUMNS, SITE_COLUMNS, ()) if _ends_with(columns, ends))
+
+
+def _ends_with(columns: Sequence[str], ends: tuple[str, ...]) -> bool:
+    return tuple(columns[len(columns) - len(ends) :]) == ends
 
 
 def takes_injection(columns: Sequence[str]) -> bool:
-    return tuple(columns[-len(SITES) :]) == SITE_COLUMNS
+    return source_count(columns) > 0
 
 
-def site_rates(inputs: np.ndarray, columns: Sequence[str]) -> np.ndarray:
-    """A (..., site) view of (..., column) `inputs`. It is empty for a schedule without injection."""
-    return inputs[..., len(columns) - len(SITES) * takes_injection(columns) :]
+def source_rates(inputs: np.ndarray, columns: Sequence[str]) -> np.ndarray:
+    """A (..., source) view of (..., column) `inputs`. It is empty for a schedule without injection."""
+    return inputs[..., len(columns) - source_count(columns) :]
+
+
+class _Sources(NamedTuple):
+    """By source, relative to a tropical injection at the usual altitude."""
+
+    sites: np.ndarray
+    """(source, site): one where the source is."""
+    lifetime: np.ndarray
+    retained: np.ndarray
+    depth: np.ndarray
+    dimming: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
 class AerosolStage(Part):
-    """depth(t, φ) = s(M) Σⱼ mⱼ(t) kernelⱼ(month, φ), where τ dmⱼ/dt = qⱼ − mⱼ and M = Σⱼ mⱼ.
+    """depth(t, φ) = s(M) Σⱼ gⱼ mⱼ(t) kernelⱼ(month, φ), where τⱼ dmⱼ/dt = qⱼ − mⱼ and M = Σⱼ rⱼ mⱼ.
 
-    qⱼ is the injection at site j in Tg SO₂ a year, and τ the aerosol's lifetime. More sulphur makes larger
+    qⱼ is the injection at source j in Tg SO₂ a year, and τⱼ its aerosol's lifetime. More sulphur makes larger
     particles, which scatter less for their mass and fall out sooner (Niemeier and Timmreck 2015), so
-    s(M) = ((3 + M) / 15)^(exponent − 1), which is one at 12 Tg a year.
+    s(M) = ((3 + M) / 15)^(exponent − 1), which is one at 12 Tg a year. `altitudes` gives τⱼ, the share rⱼ
+    that stays in the stratosphere, and the gain gⱼ.
+
+    A burden m is (..., month, source), and begins with the twelve months before those that are asked for.
     """
 
     kernel: np.ndarray = axes("month site band")
     lifetime: float = 0.7
+    """In years, of a tropical injection."""
     exponent: float = 0.75
     latitudes: tuple[float, float] = (-30.0, 30.0)
     """The southernmost and the northernmost injection that was learned from."""
     most_rate: float = _STANDARD_RATE
+    altitudes: AltitudeCurve | None = None
+    """None in formats 1 and 2, where neither altitude nor season counts."""
+    lowest_km: float = USUAL_KM
+    """The lowest level that was learned from."""
 
     @classmethod
     def fit(cls, rates: Sequence[np.ndarray], depths: Sequence[np.ndarray], prior: "AerosolStage") -> Self:
-        """From each run's (month, site) rates, and its (month, band) depths in the last of those months."""
-        totals = np.concatenate(rates).reshape(-1, MONTHS * len(SITES)).sum(1)
+        """From each run's (month, source) rates, and its (month, band) depths in the last of those months."""
+        totals = np.concatenate(rates).sum(1).reshape(-1, MONTHS).sum(1)
         low, high = np.quantile(totals[totals > 0], [0.1, 0.9])
         # Steps of one size say nothing about the exponent.
         exponents = _EXPONENTS if high > 1.5 * low else (prior.exponent,)
@@ -86,9 +173,10 @@ class AerosolStage(Part):
         seen = np.concatenate(depths).reshape(-1, MONTHS, len(BANDS)).transpose(1, 0, 2)
         trials = []
         for lifetime, exponent in product(_LIFETIMES, exponents):
-            trial = cls(prior.kernel, lifetime, exponent)
+            trial = cls(prior.kernel, lifetime, exponent, altitudes=prior.altitudes)
             loads = [
-                trial._loads(trial.burden(q, 0.0))[-len(d) :] for q, d in zip(rates, depths, strict=True)
+                trial._loads(trial.burden(q), trial._sources.depth)[-len(d) :]
+                for q, d in zip(rates, depths, strict=True)
             ]
             design = np.concatenate(loads).reshape(-1, MONTHS, len(SITES)).transpose(1, 0, 2)
             change = np.linalg.solve(design.mT @ design + penalty, design.mT @ (seen - design @ prior.kernel))
@@ -99,48 +187,124 @@ class AerosolStage(Part):
         return min(trials, key=lambda trial: trial[0])[1]
 
     def within(self, rates: np.ndarray) -> Self:
-        """With the range that was learned set to that of (month, site) training `rates`."""
-        annual = rates.reshape(-1, MONTHS, len(SITES)).mean(1)
-        used = SITES[annual.max(0) >= min(_LEAST_RATE, annual.max())]
+        """With the range that was learned set to that of (month, source) training `rates`."""
+        annual = rates.reshape(-1, MONTHS, rates.shape[-1]).mean(1)
+        used = annual.max(0) >= min(_LEAST_RATE, annual.max())
         return replace(
-            self, latitudes=(float(used[0]), float(used[-1])), most_rate=float(annual.sum(1).max())
+            self,
+            latitudes=(float(LATITUDES[used].min()), float(LATITUDES[used].max())),
+            most_rate=float(annual.sum(1).max()),
+            lowest_km=float(ALTITUDES[used].min()),
         )
 
     def beyond(self, rates: np.ndarray) -> np.ndarray:
-        """(..., year): whether (..., month, site) `rates` are further out, or higher, than was learned."""
-        annual = rates.reshape(*rates.shape[:-2], -1, MONTHS, len(SITES)).mean(-2)
-        outside = annual @ (SITES.clip(*self.latitudes) != SITES)
-        return (outside > _LEAST_RATE) | (annual.sum(-1) > _RATE_MARGIN * self.most_rate)
+        """(..., year): whether (..., month, source) `rates` are further out, lower or more than learned."""
+        count = rates.shape[-1]
+        annual = rates.reshape(*rates.shape[:-2], -1, MONTHS, count).mean(-2)
+        unseen = (LATITUDES.clip(*self.latitudes) != LATITUDES) | (self.lowest_km > ALTITUDES)
+        return (annual @ unseen[-count:] > _LEAST_RATE) | (annual.sum(-1) > _RATE_MARGIN * self.most_rate)
 
-    def burden(self, rates: np.ndarray, before: np.ndarray | float) -> np.ndarray:
-        """m through (..., month, site) `rates`."""
-        return impulse_response(
-            rates, self.lifetime, steps_per_year=MONTHS, before=before, axis=rates.ndim - 2
-        )
+    def burden(self, rates: np.ndarray, before: np.ndarray | None = None) -> np.ndarray:
+        """m through (..., month, source) `rates`, after the twelve months of m `before` them."""
+        burden = np.zeros((*rates.shape[:-2], MONTHS + rates.shape[-2], rates.shape[-1]))
+        if before is not None:
+            burden[..., :MONTHS, :] = before
+        leading, lifetimes = tuple(range(rates.ndim - 1)), self.lifetime * self._sources.lifetime
+        active = rates.any(leading) | burden[..., MONTHS - 1 : MONTHS, :].any(leading)
+        for lifetime in np.unique(lifetimes[active]):
+            alike = active & (lifetimes == lifetime)
+            burden[..., MONTHS:, alike] = impulse_response(
+                rates[..., alike],
+                lifetime,
+                steps_per_year=MONTHS,
+                before=burden[..., MONTHS - 1, alike],
+                axis=rates.ndim - 2,
+            )
+        return burden
 
     def zonal_depth(self, burden: np.ndarray) -> np.ndarray:
-        """(..., month, band) through whole years."""
-        return self._through(burden, self.kernel)
+        """(..., month, band) stratospheric optical depth through whole years."""
+        return _through(self._loads(burden, self._sources.depth)[..., MONTHS:, :], self.kernel)
 
-    def depth_shapes(self, burden: np.ndarray) -> np.ndarray:
-        """The same as the coefficients of `DEPTH_COLUMNS`."""
-        return self._through(burden, self._shape_kernel)
+    def effective_depth(self, burden: np.ndarray) -> np.ndarray:
+        """(..., month, shape): the depth that the climate answers, as coefficients of `DEPTH_COLUMNS`.
+
+        The response has an annual cycle of its own, learned under steady aerosol. So only what departs from
+        the last twelve months' mean load is weighted by the month's sunlight.
+        """
+        loads = self._loads(burden, self._sources.dimming)
+        now = loads[..., MONTHS:, :]
+        if self.altitudes is None:
+            return _through(now, self._shape_kernel)
+        sums = loads.cumsum(-2)
+        steady = (sums[..., MONTHS:, :] - sums[..., :-MONTHS, :]) / MONTHS
+        return _through(steady, self._shape_kernel) + _through(now - steady, self._sunlit_kernel)
 
     @cached_property
     def _shape_kernel(self) -> np.ndarray:
         return self.kernel @ TO_SHAPES
 
-    def _through(self, burden: np.ndarray, kernel: np.ndarray) -> np.ndarray:
-        loads = self._loads(burden).reshape(-1, MONTHS, len(SITES)).transpose(1, 0, 2)
-        return (loads @ kernel).transpose(1, 0, 2).reshape(*burden.shape[:-1], -1)
+    @cached_property
+    def _sunlit_kernel(self) -> np.ndarray:
+        assert self.altitudes
+        return self.kernel * relative_sunlight(self.altitudes.delay_months)[:, None] @ TO_SHAPES
 
-    def _loads(self, burden: np.ndarray) -> np.ndarray:
-        crowding = (_LINEAR_BELOW + burden.sum(-1, keepdims=True)) / (_LINEAR_BELOW + _STANDARD_RATE)
-        return burden * crowding ** (self.exponent - 1)
+    @cached_property
+    def _sources(self) -> _Sources:
+        if (curve := self.altitudes) is None:
+            return _Sources(np.eye(len(SITES)), *np.ones((4, len(SITES))))
+        retained = curve.retained(LATITUDES, ALTITUDES)
+        # The curve was measured at the standard rate, and so holds the crowding of that much.
+        gain = 1 / self._crowding(_STANDARD_RATE * retained)
+        return _Sources(
+            np.equal.outer(LATITUDES, SITES),
+            curve.lifetime(LATITUDES, ALTITUDES),
+            retained,
+            gain * retained,
+            gain * retained**curve.dimming_exponent,
+        )
+
+    def _loads(self, burden: np.ndarray, gains: np.ndarray) -> np.ndarray:
+        """(..., month, site)."""
+        by_site = burden @ (gains[:, None] * self._sources.sites)
+        return by_site * self._crowding(burden @ self._sources.retained)[..., None]
+
+    def _crowding(self, total: np.ndarray) -> np.ndarray:
+        return ((_LINEAR_BELOW + total) / (_LINEAR_BELOW + _STANDARD_RATE)) ** (self.exponent - 1)
+
+
+def _through(loads: np.ndarray, kernel: np.ndarray) -> np.ndarray:
+    by_month = loads.reshape(-1, MONTHS, len(SITES)).transpose(1, 0, 2)
+    return (by_month @ kernel).transpose(1, 0, 2).reshape(*loads.shape[:-1], -1)
+
+
+class _Shipped(NamedTuple):
+    kernel: np.ndarray
+    lifetime: float
+    altitudes: AltitudeCurve
 
 
 @cache
-def three_model_stage() -> AerosolStage:
-    """The mean of the stages fitted to CESM2-WACCM-MA, UKESM1 and GISS (runs by Visioni et al. 2023)."""
+def _shipped() -> _Shipped:
     with np.load(COEFFICIENTS) as saved:
-        return AerosolStage(saved["kernel"].astype(float), float(saved["lifetime"]))
+        curve = AltitudeCurve(saved["curve"], *saved["curve_scalars"].tolist())
+        return _Shipped(saved["kernel"].astype(float), float(saved["lifetime"]), curve)
+
+
+@cache
+def three_model_stage(count: int = len(INJECTION_COLUMNS)) -> AerosolStage:
+    """The mean of the stages fitted to CESM2-WACCM-MA, UKESM1 and GISS (runs by Visioni et al. 2023).
+
+    It is for a model with `count` sources.
+    """
+    kernel, lifetime, curve = _shipped()
+    stage = AerosolStage(kernel, lifetime)
+    return stage if count == len(SITES) else with_altitudes(stage, curve)
+
+
+def with_altitudes(stage: AerosolStage, curve: AltitudeCurve) -> AerosolStage:
+    """Poleward of the subtropics, the mean depth then falls from theirs as the `curve` says."""
+    means = (stage.kernel @ BAND_WEIGHTS).mean(0)
+    subtropical = np.interp(SITES.clip(-SUBTROPICS, SUBTROPICS), SITES, means)
+    wanted = subtropical * curve.depth(SITES, USUAL_KM) / curve.depth(SUBTROPICS, USUAL_KM)
+    return replace(stage, kernel=stage.kernel * (wanted / means)[:, None], altitudes=curve)

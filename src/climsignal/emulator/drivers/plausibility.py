@@ -3,7 +3,7 @@
 import numpy as np
 
 from climsignal.emulator.drivers.depth import CLEAN_STRATOSPHERE
-from climsignal.emulator.drivers.injection import SITE_COLUMNS
+from climsignal.emulator.drivers.injection import INJECTION_COLUMNS
 from climsignal.emulator.drivers.predictors import GMT, roles
 from climsignal.emulator.drivers.schedule import Schedule
 from climsignal.emulator.years import MONTHS
@@ -20,7 +20,7 @@ def check_plausible(schedule: Schedule, lowest_depth: float, forcing_in_wm2: boo
     """`lowest_depth` is the least that the training runs had."""
     least = lowest_depth - CLEAN_STRATOSPHERE
     depth = f"That is optical depth above a clean background, from {least:.2g} up. Check its sign and units."
-    limits = {GMT: _WARMING, "aod": (least, _MOST_DEPTH, depth)} | dict.fromkeys(SITE_COLUMNS, _RATE)
+    limits = {GMT: _WARMING, "aod": (least, _MOST_DEPTH, depth)} | dict.fromkeys(INJECTION_COLUMNS, _RATE)
     if forcing_in_wm2:
         limits |= {
             column: _FORCING for column, role in roles(schedule.columns).items() if role != "concentration"

@@ -10,7 +10,13 @@ import pandas as pd
 from climsignal.data.forcing import scenario_key
 from climsignal.data.forcing_series import history_before, monthly_forcing
 from climsignal.emulator.drivers.depth import CLEAN_STRATOSPHERE, DEPTH_COLUMNS
-from climsignal.emulator.drivers.injection import SITE_COLUMNS, injection_latitude, takes_injection, to_sites
+from climsignal.emulator.drivers.injection import (
+    INJECTION_COLUMNS,
+    injection_latitude,
+    source_count,
+    takes_injection,
+    to_sources,
+)
 from climsignal.emulator.drivers.predictors import GMT, OTHER_AGENTS, roles
 from climsignal.emulator.drivers.schedule import Schedule
 from climsignal.emulator.years import LAST_YEAR, MONTHS
@@ -46,7 +52,7 @@ class ForcingTable:
     def schedule(self, scenario: str, columns: Sequence[str], member: str | None) -> Schedule:
         """Whole years of the table. An aerosol column is zero in each scenario that does not use it."""
         if not self.given:
-            needed = [column for column in columns if column not in (*DEPTH_COLUMNS, *SITE_COLUMNS)] or [
+            needed = [column for column in columns if column not in (*DEPTH_COLUMNS, *INJECTION_COLUMNS)] or [
                 "aod"
             ]
             kind = "a --warming level, or a table" if GMT in columns else "a forcing table"
@@ -91,8 +97,15 @@ class ForcingTable:
             if _LIKE_INJECTION.fullmatch(column) and rows[column].fillna(0).any() and not is_remark:
                 raise InputError(
                     f"{column} names no latitude as this emulator reads them. Write it as injection_30N, "
-                    "injection_0N or injection_7.5S, in Tg SO₂ a year, or leave the column out."
+                    "injection_7.5S or injection_60N_13km, in Tg SO₂ a year, or leave the column out."
                 )
+        for column in (
+            rows.filter(regex="^(altitude|height|season)").dropna(axis=1, how="all") if rates else ()
+        ):
+            raise InputError(
+                f"The column {column} would be ignored. Give an altitude in the injection's heading, as in "
+                "injection_60N_13km, and a season as rates by month."
+            )
         if rates and "aod" in in_use:
             depths = rows[rows[rates].sum(axis=1) > 0].groupby("year")["aod"].mean()
             if (depths > CLEAN_STRATOSPHERE).sum() >= max(_YEARS_OF_BOTH, len(depths) / 2):
@@ -131,7 +144,7 @@ class ForcingTable:
 
     def _read(self, scenario: str, columns: tuple[str, ...], member: str | None) -> Schedule:
         injections = self._injections if takes_injection(columns) else []
-        own = columns[: len(columns) - len(SITE_COLUMNS) * takes_injection(columns)]
+        own = columns[: len(columns) - source_count(columns)]
         for column, role in roles(own).items():
             if role in OTHER_AGENTS and column not in self.frame:
                 rest = ",".join(c for c in own if c in self.frame and c not in DEPTH_COLUMNS) or "COLUMN"
@@ -146,7 +159,8 @@ class ForcingTable:
             raise InputError(f"The forcing table holds no whole year of {scenario}.")
         inputs, rates = np.split(monthly.values[None, start:stop].astype(float), [len(own)], axis=-1)
         if takes_injection(columns):
-            inputs = np.concatenate([inputs, rates @ to_sites(injections)], axis=-1)
+            shares = to_sources(injections, source_count(columns))
+            inputs = np.concatenate([inputs, rates @ shares], axis=-1)
         return Schedule(scenario, columns, int(years[start]), inputs)
 
 
