@@ -16,8 +16,7 @@ from benchmarks.gcnn import GRID, baseline_timing
 from benchmarks.harness import Comparison, Usage, command, measure, of_memory_peak
 from climsignal.data.output import write_csv, write_dataset
 from climsignal.emulator.emulator import Emulator
-from climsignal.emulator.sampling import RunRequest
-from climsignal.emulator.streaming import write_run
+from climsignal.emulator.sampling import RunRequest, write_run
 from climsignal.sphere.cells import regular_grid
 from climsignal.synthetic.climate import SURFACE_VARIABLES
 from climsignal.synthetic.earth import SyntheticEarth

@@ -13,10 +13,10 @@ from torch.nn.functional import relu, selu
 
 from benchmarks.harness import Comparison, Timing, measure, of_matrix_peak
 from climsignal.emulator.emulator import Emulator
-from climsignal.emulator.graph.film import FiLMConv
-from climsignal.emulator.paper.dense import fast_dtype
-from climsignal.emulator.paper.frozen import FrozenUNet
-from climsignal.emulator.paper.unet import POOLINGS, GraphUNet, Pyramid
+from climsignal.emulator.networks.dense import fast_dtype
+from climsignal.emulator.networks.film import FiLMConv
+from climsignal.emulator.networks.frozen import FrozenUNet
+from climsignal.emulator.networks.unet import POOLINGS, GraphUNet, Pyramid
 from climsignal.sphere.cells import Cells, regular_grid
 from climsignal.synthetic.earth import SyntheticEarth
 from climsignal.synthetic.scenarios import synthetic_forcing

@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 import typer
 
-from climsignal.emulator.engine import ForcingYear, InitialConditions
-from climsignal.emulator.paper.fitting import TrainingData
-from climsignal.emulator.paper.gcnn import GcnnEngine
-from climsignal.emulator.paper.settings import GcnnSettings
+from climsignal.emulator.networks.fitting import TrainingData
+from climsignal.emulator.networks.gcnn import GcnnEngine
+from climsignal.emulator.settings import GcnnSettings
+from climsignal.emulator.state import ForcingYear, State
 from climsignal.emulator.training_data import complete_settings, training_set
 from climsignal.learning.device import choose_device
 from climsignal.sphere.cells import regular_grid
@@ -43,7 +43,9 @@ def main(
 
     layout, typical = data.layout, engine.scaling.typical_spread.cpu().numpy()[:, 0]
     print("Year, CPU seconds, then RMS departure from the scaling in typical anomalies:", *layout.variables)
-    state, started = engine.start(InitialConditions("high", FIRST_YEAR, [0], 0)), time.process_time()
+    schedule = data.runs[0].schedule
+    state = State(FIRST_YEAR, [0], 0, "", None, schedule, data.driver.spin_up(schedule, FIRST_YEAR))
+    state.response, started = engine.start(state), time.process_time()
     for year in range(FIRST_YEAR, LAST_YEAR + 1):
         fields = engine.step(state, ForcingYear(year, np.empty((1, 12, 0)), np.empty((1, 12, 0, 0))))
         departure = fields[0].cpu().numpy() - engine.scaling_alone(year)

@@ -11,15 +11,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 import typer
 import xarray as xr
 
 from climsignal import Emulator
 from climsignal.data.forcing import read_forcing
 from climsignal.data.reading import open_ensemble, open_static
-from climsignal.emulator.comparison import compare
 from climsignal.emulator.scoring import evaluate
+from climsignal.emulator.scoring.comparing import compare
 from climsignal.emulator.scoring.forecasts import one_step
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
@@ -44,7 +43,7 @@ def _fitted(
         started = time.process_time()
         emulator = Emulator(**settings)
         emulator.fit(_runs(scenarios, TRAINING), forcing, _static(), folder.with_suffix(".work")).save(folder)
-        steps = emulator.fitted.engine.summary["training"]["steps"]
+        steps = emulator.model.summary["training"]["steps"]
         print(f"{folder.name}: {steps} steps in {time.process_time() - started:.0f} CPU seconds", flush=True)
     return Emulator.load(folder)
 
@@ -73,7 +72,7 @@ def table1(folder: Path, epochs: int = 1) -> None:
                 truth, state = data.read(run, year, year), emulator.start(forcing, run.scenario, year)
                 guesses = (
                     one_step(emulator, state, truth, data.layout),
-                    emulator.fitted.engine.scaling_alone(year),
+                    emulator.model.variability.scaling_alone(year),
                 )
                 errors.append(data.layout.area_mean(np.abs(guesses - truth).mean(1)))
             rows[f"dropout {dropout} %", side], rows["scaling alone", side] = np.mean(errors, 0)
@@ -108,18 +107,6 @@ def _rain_classes(result: xr.Dataset) -> pd.DataFrame:
     shares["gcnn, one step"] = result["one_step_rain_histogram"].sel(emulator="gcnn").to_pandas()
     classes = pd.cut(shares.index, [-np.inf, 0.099, 0.99, 9.9, 19.9, np.inf], right=False)
     return 100 * shares.groupby(classes, observed=True).sum()
-
-
-@app.command()
-def precision(folder: Path) -> None:
-    """How far bfloat16 moves the errors of `table2`'s gcnn in the last five years."""
-    emulator, test = Emulator.load(folder / "gcnn"), _runs(["ssp585"], (TEST,)).isel(time=slice(-60, None))
-    torch.backends.mkldnn.enabled = False  # PyTorch's own kernels have bfloat16 on any processor.
-    errors = {}
-    for dtype in (torch.float32, torch.bfloat16):
-        emulator.fitted.engine.dtype = dtype
-        errors[dtype] = evaluate(emulator, test, importance=False)["mae"].sel(predictor="gcnn").to_series()
-    _show("MAE", pd.DataFrame(errors))
 
 
 @app.command()

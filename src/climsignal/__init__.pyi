@@ -8,10 +8,10 @@ from .data.output import write_dataset as write_dataset
 from .data.preparing import prepare as prepare
 from .data.reading import open_ensemble as open_ensemble
 from .data.reading import open_static as open_static
-from .emulator.comparison import compare as compare
 from .emulator.emulator import Emulator as Emulator
 from .emulator.scoring import evaluate as evaluate
 from .emulator.scoring import overall as overall
+from .emulator.scoring.comparing import compare as compare
 from .emulator.uncertainty import partition_uncertainty as partition_uncertainty
 from .indicator.extraction.extract import extract as extract
 from .indicator.indicator import Indicator as Indicator

@@ -14,7 +14,7 @@ from climsignal.emulator.drivers.ssp_curves import SspCurves
 from climsignal.emulator.drivers.standard import COLUMNS, standard_history, standard_table
 from climsignal.emulator.drivers.table import ForcingTable
 from climsignal.emulator.response.cmip6 import cmip6_responses
-from climsignal.emulator.saving import BUILTIN_FOLDER
+from climsignal.emulator.store import BUILTIN_FOLDER
 
 
 @pytest.fixture(scope="module")

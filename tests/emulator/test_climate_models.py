@@ -9,7 +9,7 @@ import xarray as xr
 from climsignal import Emulator, InputError, SyntheticEarth, evaluate, open_ensemble
 from climsignal.data.facts import Facts
 from climsignal.data.output import write_dataset
-from climsignal.emulator import sampling, saving
+from climsignal.emulator import sampling, store
 from climsignal.emulator.uncertainty import partition_uncertainty
 from climsignal.sphere.cells import regular_grid
 from climsignal.synthetic.models import SyntheticModel
@@ -123,11 +123,11 @@ def test_historical_years_that_scenarios_share_count_once(runs, table):
     xr.testing.assert_equal(*(one.run(table, "high", LATE) for one in (repeated, once)))
     for emulator in (repeated, repeated.without_run_values()):
         (run,) = emulator.align(branched, table).runs
-        assert emulator.fitted.record.seen_years(run) == list(run.years)
+        assert emulator.model.record.seen_years(run) == list(run.years)
 
 
 def test_a_builtin_runs_as_the_emulator_that_was_saved_there(many, runs, table, tmp_path, monkeypatch):
-    monkeypatch.setattr(saving, "BUILTIN_FOLDER", tmp_path)
+    monkeypatch.setattr(store, "BUILTIN_FOLDER", tmp_path)
     Emulator.combine([many.select(name) for name in many.climate_models]).without_run_values().save(
         tmp_path / "toy"
     )
@@ -151,7 +151,7 @@ def test_training_years_are_known_by_their_values_under_any_name(many, runs, sim
         one = many.select("Hot")
         own = ensemble.sel(simulation=ensemble["model"] == "Hot").isel(simulation=[0])
         (run,) = one.align(own.assign_coords(simulation=["other"]), table).runs
-        return one.fitted.record.seen_years(run)
+        return one.model.record.seen_years(run)
 
     assert seen(runs) == list(range(1950, 2100)) and seen(simulate("high", members=[1]).runs) == []
 

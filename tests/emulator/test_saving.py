@@ -9,7 +9,8 @@ from hypothesis.extra import numpy as arrays
 
 from climsignal import Emulator, InputError
 from climsignal.data.facts import Facts
-from climsignal.emulator.packing import pack, unpack
+from climsignal.emulator.store import pack, unpack
+from climsignal.learning.saved import FORMAT_VERSION
 from climsignal.runtime.notices import collect_notices
 
 
@@ -48,7 +49,7 @@ def test_a_file_whose_end_is_zeroed_is_refused(emulator, tmp_path, name):
 def test_a_newer_format_is_named(emulator, tmp_path):
     emulator.save(tmp_path / "model")
     path = tmp_path / "model/model.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 3}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": FORMAT_VERSION + 1}))
     with pytest.raises(InputError, match="newer climsignal"):
         Emulator.load(tmp_path / "model")
 

@@ -5,7 +5,7 @@ import pytest
 import xarray as xr
 
 from benchmarks.skill import response_errors
-from climsignal import Emulator
+from climsignal import Emulator, InputError
 
 
 def annual(ensemble, name):
@@ -148,3 +148,47 @@ def test_one_member_a_scenario_is_enough(planet, table):
     truth = annual(planet.simulate(table, "high", (2020, 2079), 20, variables=["tas"]).runs, "tas")
     assert rms(ours.mean(0) - truth.mean(0), planet.cells.area) < 0.25
     assert 0.85 < ours.std(0).mean() / truth.std(0).mean() < 1.15
+
+
+def test_members_linearised_about_a_path_stay_near_their_exact_values(trained, table, planet):
+    """Depths a fifth off the path, as a controller's are. The error is held against their effect."""
+
+    def decade(depths, about=None):
+        state = trained.start(table, "high", 2050, 2, paired=True)
+        return trained.step(state, {"aod": depths}, years=10, about=about)
+
+    path, exact, near = decade(0.2), decade([0.16, 0.24]), decade([0.16, 0.24], {"aod": 0.2})
+    for name, share in {"tas": 0.1, "pr": 0.6, "ICEFRAC": 0.8}.items():
+        effect, error = ((fields[name] - exact[name]).mean(1) for fields in (path, near))
+        assert 0 < rms(error, planet.cells.area) < share * rms(effect, planet.cells.area), name
+    assert np.nanmin(near["ICEFRAC"]) >= 0 and np.nanmax(near["ICEFRAC"]) <= 1 and near["pr"].min() >= 0
+    np.testing.assert_allclose(decade(0.2, {"aod": 0.2})["tas"], path["tas"], atol=1e-4)
+
+
+@pytest.mark.parametrize("about", [None, {"aod": 0.1}])
+@pytest.mark.parametrize("method", ["step", "step_expected"])
+def test_several_years_at_once_equal_one_at_a_time(trained, table, method, about):
+    depths = np.random.default_rng(0).uniform(0, 0.2, (2, 36))
+    together, apart = (trained.start(table, "high", 2050, [4, 9], replicates=[1, 0]) for _ in range(2))
+    step = getattr(trained, method)
+    years = [step(apart, {"aod": year}, about=about) for year in np.split(depths, 3, axis=1)]
+    for name, values in step(together, {"aod": depths}, years=3, about=about).items():
+        np.testing.assert_allclose(values, np.concatenate([year[name] for year in years], 1), atol=1e-3)
+
+
+def test_members_beside_others_are_those_that_they_would_be_alone(trained, table):
+    first = trained.start(table, "high", 2050, 3, paired=True)
+    beside = trained.start(table, "overshoot", 2050, 3, paired=True, beside=first)
+    alone = trained.start(table, "overshoot", 2050, 3, paired=True)
+    for years in (2, 1):
+        trained.step(first, years=years)
+        np.testing.assert_equal(trained.step(beside, years=years), trained.step(alone, years=years))
+    with pytest.raises(InputError, match="must be paired"):
+        trained.start(table, "overshoot", 2053, 3, beside=first)
+
+
+def test_members_with_their_own_error_spread_by_that_error(trained, table):
+    emulator, years = trained.linear_baseline().subset("tas"), (2095, 2095)
+    plain, drawn = (emulator.run(table, "high", years, 400, with_error=flag)["tas"] for flag in (False, True))
+    stated = emulator.forced_response(table, "high", years)["tas_error"][0]
+    np.testing.assert_allclose((drawn - plain).std("simulation"), stated, rtol=0.2)

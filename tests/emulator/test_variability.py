@@ -5,9 +5,8 @@ from scipy.signal import lfilter
 from scipy.sparse import csr_array
 
 from climsignal.emulator.variability.anomalies import Series
-from climsignal.emulator.variability.innovations import innovation_factor
-from climsignal.emulator.variability.model import InternalVariability
-from climsignal.emulator.variability.realisations import Realisations
+from climsignal.emulator.variability.copula import Realisations
+from climsignal.emulator.variability.model import InternalVariability, innovation_factor
 
 
 @pytest.mark.parametrize(("places", "years"), [(40, 600), (400, 200), (400, 600)])

@@ -75,7 +75,7 @@ def test_an_emulator_trains_and_runs_on_the_device_as_it_does_on_a_cpu(tmp_path,
     with simulated_cuda():
         emulator = Emulator(epochs=1, **settings).fit(runs, FORCING, EARTH.static)
         assert emulator.device.type == "cuda"
-        assert np.isfinite(emulator.fitted.engine.summary["training"]["curves"][-1]["training_loss"])
+        assert np.isfinite(emulator.model.summary["training"]["curves"][-1]["training_loss"])
         emulator.save(tmp_path / "model")
         found = answers(Emulator.load(tmp_path / "model"))
     np.testing.assert_allclose(found, answers(Emulator.load(tmp_path / "model", "cpu")), atol=0.05)

@@ -13,7 +13,7 @@ def test_two_processes_share_each_epoch_and_write_one_model(tmp_path, two_proces
     runs.to_netcdf(tmp_path / "runs.nc")
     options = ["--model", model, "--width", 32, "--epochs", 3, "--device", "cpu", "--out", tmp_path / "model"]
     two_processes("-m", "climsignal", "emulator", "fit", tmp_path / "runs.nc", *options)
-    log = Emulator.load(tmp_path / "model", "cpu").fitted.engine.summary["training"]
+    log = Emulator.load(tmp_path / "model", "cpu").model.summary["training"]
     assert log["steps"] == 3 * 41  # Half of the 81 months that are not held out.
     assert log["best_validation_loss"] < log["curves"][0]["validation_loss"]
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model", "runs.nc"]

@@ -32,7 +32,7 @@ def test_an_emulator_gives_the_same_response_and_spread(saved, tmp_path, model, 
             ratios = found[name][expected > 0.1 * expected.max()] / expected[expected > 0.1 * expected.max()]
             assert ratios.mean() == pytest.approx(1, abs=0.06), name
             assert np.abs(ratios - 1).max() < 0.25, name
-        else:  # The paper's networks run in bfloat16 where the processor has it.
+        else:
             share = 0.02 if name.startswith("mean") else 1e-5
             tolerance = share * np.ptp(expected.astype(float))
             np.testing.assert_allclose(found[name], expected, rtol=0, atol=tolerance, err_msg=name)

@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+import torch
 import xarray as xr
 
 from climsignal import Emulator, Indicator
@@ -87,3 +88,12 @@ def test_an_indicator_gives_the_same_dates(saved, recipe):
     assert np.ptp(expected["predicted_year"]) > 20
     for name in expected:
         np.testing.assert_allclose(found[name], expected[name], atol=0.01, err_msg=name)
+
+
+@pytest.mark.parametrize("case", NETWORKS)
+def test_fields_do_not_depend_on_whether_the_processor_has_bfloat16(saved, monkeypatch, case):
+    def answers(has_bfloat16):
+        monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: has_bfloat16)
+        return emulator_answers(Emulator.load(saved / case, "cpu"), case, saved)
+
+    np.testing.assert_equal(answers(True), answers(False))

@@ -100,7 +100,11 @@ def run(
     ] = None,
     climate_models: shared.ClimateModels = None,
     paired: Annotated[
-        bool, typer.Option("--paired", help="Share weather with other scenarios run at this seed.")
+        bool, typer.Option("--paired", help="Share variability with other scenarios run at this seed.")
+    ] = False,
+    with_error: Annotated[
+        bool,
+        typer.Option("--with-error", help="Give each member its own draw of the forced response's error."),
     ] = False,
     hold_forcing: Annotated[
         int | None, typer.Option(metavar="YEAR", help="Keep this year's forcing from then on.")
@@ -124,7 +128,9 @@ def run(
     if forcing and warming:
         raise InputError("Give --forcing or --warming, not both.")
     count = 1 if members is None else members
-    request = RunRequest(scenario, parse_years(years, "--years"), count, seed, hold_forcing, paired)
+    request = RunRequest(
+        scenario, parse_years(years, "--years"), count, seed, hold_forcing, paired, with_error
+    )
     written = run_to_file(
         model,
         _table_or_level(warming) if warming else forcing,

@@ -7,7 +7,7 @@ innovations, y is normal. One backward (adjoint) pass gives each innovation's ef
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -33,7 +33,7 @@ def area_mean_distribution(
     emulator: Emulator, features: np.ndarray, wanted: Sequence[AreaMean]
 ) -> tuple[np.ndarray, np.ndarray]:
     """The (year, mean) expectation and its covariance, flattened alike, from the driver's `features`."""
-    parts, layout, device = emulator.fitted.statistical.model, emulator.layout, emulator.device
+    parts, layout, device = cast(Any, emulator.model), emulator.layout, emulator.device
     years, steps, count = len(features), layout.steps_per_year, len(wanted)
     shares = _step_shares(wanted, steps)
     weights = torch.zeros(count, *layout.valid.shape)
@@ -42,9 +42,7 @@ def area_mean_distribution(
 
     by_step, slopes = np.zeros((years, steps, count)), torch.zeros(years, steps, *layout.valid.shape)
     chances = torch.from_numpy(np.diff(special.ndtr([-np.inf, *KNOTS, np.inf]))).float()
-    for rows, cells, quantiles in (
-        parts.marginals.distributions(layout, parts.response).to(device).tiles(features)
-    ):
+    for rows, cells, quantiles in parts.response.distributions.to(device).tiles(features):
         own = quantiles.slopes.cpu()
         slopes[rows, ..., cells] = (
             own[:, :, 0] if own.shape[2] == 1 else torch.einsum("ysgvc,g->ysvc", own, chances)
@@ -58,7 +56,7 @@ def area_mean_distribution(
     slopes, weights = (
         torch.nn.functional.pad(one.flatten(-2).nan_to_num(), (0, 1)) for one in (slopes, weights)
     )
-    return expected, _covariance(parts.variability, slopes, weights, torch.from_numpy(shares).float())
+    return expected, _covariance(parts.variability.fitted, slopes, weights, torch.from_numpy(shares).float())
 
 
 def _step_shares(wanted: Sequence[AreaMean], steps: int) -> np.ndarray:
@@ -80,7 +78,7 @@ def _covariance(
     indices, size = 2 * len(modes), years * count
     each_index = torch.eye(indices).expand(steps, -1, -1).contiguous()
     maps = variability.add_maps(torch.zeros(steps, indices, places), each_index)
-    pushes, seasons = modes.noise @ modes.intake, len(variability.innovations)
+    pushes, seasons = modes.noise @ modes.gain, len(variability.innovations)
     # How each year's means depend on the present state of the modes, and of each place's AR(1) process.
     on_state, on_local = torch.zeros(size + count, pushes.shape[-1]), torch.zeros(size + count, places)
     covariance = torch.zeros(size, size, dtype=torch.float64)

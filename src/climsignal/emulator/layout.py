@@ -52,8 +52,8 @@ class Layout:
         return tuple(self.attributes)
 
     @property
-    def thermometer(self) -> int:
-        """The variable that best shows warming: a temperature, or failing that the first."""
+    def temperature_index(self) -> int:
+        """Of the temperature variable, or failing that of the first."""
         return next(
             (self.variables.index(name) for name in ("tas", "TS", "TSA") if name in self.variables), 0
         )

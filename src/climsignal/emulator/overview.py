@@ -4,10 +4,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from climsignal.emulator.collection import inputs_in_words
 from climsignal.emulator.drivers.injection import INJECTION_COLUMNS
-from climsignal.emulator.emulator import Emulator
-from climsignal.emulator.fitted import FittedModel
+from climsignal.emulator.emulator import Emulator, inputs_in_words
+from climsignal.emulator.model import ClimateModel
 from climsignal.emulator.runs import Run
 from climsignal.emulator.uncertainty import annual_forced, partition_of_training
 from climsignal.emulator.years import MONTHS, step_name, step_shares
@@ -41,24 +40,22 @@ def overview(emulator: Emulator) -> xr.Dataset:
             "model": emulator.settings.model,
             "held_out": emulator.held_out,
             "driven_by": inputs_in_words(varied),
-            "main_variable": layout.variables[layout.thermometer],
+            "main_variable": layout.variables[layout.temperature_index],
             "time_step": layout.season or step_name(layout.steps_per_year),
             **emulator.facts.attributes(),
         },
     )
     if len(models) > 1:
-        each = [
-            pd.DataFrame(one.engine.summary["skill"]).reindex_like(skill).to_numpy(float) for one in models
-        ]
+        each = [pd.DataFrame(one.summary["skill"]).reindex_like(skill).to_numpy(float) for one in models]
         results["model_skill"] = ("climate_model", "score", "variable"), each
         results = results.assign_coords(climate_model=list(emulator.climate_models))
         if (sources := partition_of_training(emulator)) is not None:
             results = results.merge(sources, compat="override", join="left")
-    elif training := emulator.fitted.engine.summary.get("training"):
+    elif training := emulator.model.summary.get("training"):
         curves = pd.DataFrame(training["curves"]).set_index("epoch").astype(float)
         results = results.merge(curves.to_xarray(), combine_attrs="override")
         results.attrs["best_epoch"] = training["best_epoch"]
-    if emulator.settings.responds_to_forcing:
+    if emulator.settings.driver != "time":
         results = results.merge(_forced(emulator), compat="override")
     return results
 
@@ -76,7 +73,7 @@ def training_forcing(emulator: Emulator) -> pd.DataFrame:
     return table.drop(columns=[site for site in INJECTION_COLUMNS if site in table and not table[site].any()])
 
 
-def _annual(emulator: Emulator, model: FittedModel, run: Run, values: np.ndarray) -> np.ndarray:
+def _annual(emulator: Emulator, model: ClimateModel, run: Run, values: np.ndarray) -> np.ndarray:
     """A run's (year, variable) values, on the years and variables of the whole emulator."""
     (first, last), names = emulator.training_years, emulator.layout.variables
     spread = np.full((last + 1 - first, len(names)), np.nan)
@@ -100,16 +97,17 @@ def _forced(emulator: Emulator) -> xr.Dataset:
             means[scenarios.index(run.scenario), :, index] = _annual(emulator, model, run, series)
             changes |= {run: change} if index == 0 else {}
     model, cells = emulator.models[0], emulator.cells
-    run = max(changes, key=lambda one: np.nanmean(np.abs(changes[one][model.layout.thermometer])))
+    run = max(changes, key=lambda one: np.nanmean(np.abs(changes[one][model.layout.temperature_index])))
     span = _compared_years(run)
+    whose = f"{model.name}, {run.scenario}" if len(emulator.models) > 1 else run.scenario
     period = (
-        f"{f'{model.name}, ' * (len(emulator.models) > 1)}{run.scenario}, "
+        f"{whose}, "
         f"{run.last_year - span + 1}–{run.last_year} minus {run.first_year}–{run.first_year + span - 1}"
     )
     maps = {"forced_change": changes[run]}
-    if model.statistical.model.marginals.network:
+    if model.response.has_network:
         maps["network_part"] = (
-            changes[run] - _follow(emulator.select(model.name).linear_baseline().fitted, run)[1]
+            changes[run] - _follow(emulator.select(model.name).linear_baseline().model, run)[1]
         )
     fields = {name: cells.unstack(values, ["variable"], {"period": period}) for name, values in maps.items()}
     own = cells.grid.assign(fields).assign_coords(variable=list(model.layout.variables))
@@ -125,12 +123,12 @@ def _compared_years(run: Run) -> int:
     return max(1, min(_COMPARED_YEARS, len(run.years) // 2))
 
 
-def _follow(model: FittedModel, run: Run) -> tuple[np.ndarray, np.ndarray]:
+def _follow(model: ClimateModel, run: Run) -> tuple[np.ndarray, np.ndarray]:
     """The forced response along `run`: annual area means, and its last years' map minus its first."""
     layout, span, rows = model.layout, _compared_years(run), np.arange(len(run.years))
     signs = ((rows >= len(rows) - span).astype(float) - (rows < span)) / span
     means, change = [], np.zeros(layout.valid.shape)
-    for years, annual in annual_forced(model, run.features):
+    for years, annual in annual_forced(model, run.years, run.features):
         means.append(layout.area_mean(annual))
         change += np.tensordot(signs[years], annual, 1)
     return np.concatenate(means), change

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from climsignal.emulator.parameters import Part, axes
-from climsignal.emulator.runs import Run, RunSet
+from climsignal.emulator.runs import Run
+from climsignal.emulator.training_data import RunSet
 
 # Two years are the same if their area means agree to this share of the weather in such means.
 _SAME = 0.1

@@ -1,20 +1,14 @@
 """An ensemble as whole-year stretches of arrays, read from disk a few years at a time."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
 
 import numpy as np
 import xarray as xr
 
 from climsignal.emulator.drivers.schedule import Schedule
-from climsignal.emulator.layout import Layout
 from climsignal.emulator.years import steps_per_year
-from climsignal.runtime.progress import track
 from climsignal.sphere.cells import Cells
-
-if TYPE_CHECKING:
-    from climsignal.emulator.drivers.driver import Driver
 
 _BLOCK_BYTES = 2**27
 _KEPT_IN_MEMORY_BYTES = 2**30
@@ -102,79 +96,3 @@ class FieldReader:
     def _from_disk(self, label: str, steps: slice) -> np.ndarray:
         part = self.ensemble[list(self.variables)].isel(simulation=self._labels[label], time=steps).compute()
         return np.stack([self.cells.stack(part[name]) for name in self.variables], axis=1, dtype=np.float32)
-
-
-@dataclass(frozen=True, eq=False)
-class RunSet:
-    """Runs to learn from or to score against."""
-
-    layout: Layout
-    runs: Sequence[Run]
-    reader: FieldReader
-    driver: "Driver"
-    global_runs: Sequence[Run] = field(default=(), kw_only=True)
-    """Further runs, of which only the global mean temperature is known."""
-
-    def read(self, run: Run, first_year: int, last_year: int) -> np.ndarray:
-        """(step, variable, cell) in float32, NaN wherever `layout.valid` is false."""
-        fields = self.reader.read(run.label, first_year, last_year)
-        np.copyto(fields, np.nan, where=~self.layout.valid)
-        return fields
-
-    def blocks(self, run: Run) -> Iterator[tuple[int, int, np.ndarray]]:
-        """First year, last year and fields, in order, in pieces of bounded size."""
-        for first, last in self.reader.spans(run.first_year, run.last_year):
-            yield first, last, self.read(run, first, last)
-
-    def with_features(self, description: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Blocks of features and their (year, step, variable, cell) fields, which are zero where masked."""
-        for run in track(self.runs, description):
-            for first, last, fields in self.blocks(run):
-                np.copyto(fields, 0, where=~self.layout.valid)
-                yield run.part(first, last).features, fields.reshape(last + 1 - first, -1, *fields.shape[1:])
-
-    @property
-    def climate_model(self) -> str:
-        """Empty if the files do not say."""
-        return str(max(self.reader.ensemble["model"].values.tolist()))
-
-    @property
-    def year_count(self) -> int:
-        return sum(len(run.years) for run in self.runs)
-
-    @property
-    def step_count(self) -> int:
-        return self.layout.steps_per_year * self.year_count
-
-    def describe(self, beside: "RunSet") -> str:
-        """These validation runs in words, given the training runs that they were split from."""
-        labels = list(dict.fromkeys(run.label for run in self.runs))
-        names = ", ".join(labels) if len(labels) < 5 else f"{len(labels)} runs"
-        whole = not {run.label for run in beside.runs} & set(labels)
-        return names if whole else f"{self.year_count} scattered years of {names}"
-
-    def split(self) -> tuple["RunSet", "RunSet"]:
-        """Runs to train on, and runs to validate on.
-
-        The shortest member of each scenario with three or more is held out; failing that, of one
-        with two; failing that, every fifth stretch of up to five years.
-        """
-        members: dict[str, dict[str, int]] = {}
-        for run in self.runs:
-            lengths = members.setdefault(run.scenario, {})
-            lengths[run.label] = lengths.get(run.label, 0) + len(run.years)
-        by_size = sorted(members.values(), key=len)
-        rich = [m for m in by_size if len(m) > 2] or [m for m in by_size[-1:] if len(m) > 1]
-        held = {min(reversed(lengths), key=lengths.__getitem__) for lengths in rich}
-        if held:
-            sides = [[run for run in self.runs if (run.label in held) == side] for side in (False, True)]
-        else:
-            sides = [[], []]
-            for run in self.runs:
-                length = int(np.clip(len(run.years) // 10, 1, 5))
-                edges = [y for i, y in enumerate(run.years[::length]) if i == 0 or i % 5 in (2, 3)]
-                for index, (first, after) in enumerate(
-                    zip(edges, [*edges[1:], run.last_year + 1], strict=True)
-                ):
-                    sides[index % 2].append(run.part(first, after - 1))
-        return replace(self, runs=sides[0]), replace(self, runs=sides[1])

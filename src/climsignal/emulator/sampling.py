@@ -1,34 +1,40 @@
 """A run of an emulator: checked in full before it starts, then drawn in pieces of bounded size."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from threading import Lock
 from typing import Any, NamedTuple
 
+import dask.array
 import numpy as np
 import torch
 import xarray as xr
 
 from climsignal.data.axes import simulation_axis
 from climsignal.data.facts import Facts
-from climsignal.emulator.climate_models import naming
+from climsignal.data.output import open_for_writing
 from climsignal.emulator.drivers.schedule import Schedule
 from climsignal.emulator.drivers.table import ForcingTable
-from climsignal.emulator.fitted import FittedModel
-from climsignal.emulator.initial import initial_fields
 from climsignal.emulator.layout import Layout
+from climsignal.emulator.model import ClimateModel
+from climsignal.emulator.runs import FieldReader
+from climsignal.emulator.training_data import check_prepared_alike
 from climsignal.emulator.years import LAST_YEAR, time_axis, year_spans
 from climsignal.learning.device import batch_size
 from climsignal.runtime.arguments import year_pair
 from climsignal.runtime.errors import InputError
-from climsignal.runtime.limits import require_memory
+from climsignal.runtime.executor import map_tasks
+from climsignal.runtime.limits import require_disk, require_memory
 from climsignal.runtime.notices import collect_notices, notify
 from climsignal.runtime.progress import track
 from climsignal.runtime.resources import available_cores
 from climsignal.runtime.slicing import slices
 from climsignal.runtime.threads import map_threads
+from climsignal.sphere.regrid import regrid
 
 MOST_MEMBERS = 100_000
 _PIECE_BYTES, _MOST_STEPS_A_PIECE = 2**25, 240
@@ -36,6 +42,17 @@ _PIECE_BYTES, _MOST_STEPS_A_PIECE = 2**25, 240
 _MOST_IN_A_BATCH, _COPIES = 1536, 6
 # A year of a batch. On a fine grid each batch finds the distributions anew, so it must hold several members.
 _BATCH_BYTES = 2**27
+
+
+@contextmanager
+def naming(climate_model: str, among: int) -> Iterator[None]:
+    """Say which of several climate models a refusal is about."""
+    try:
+        yield
+    except InputError as refusal:
+        if among == 1:
+            raise
+        raise InputError(f"For {climate_model}: {refusal.args[0]}") from refusal
 
 
 @dataclass(frozen=True)
@@ -48,6 +65,7 @@ class RunRequest:
     seed: int = 0
     hold_forcing: int | None = None
     paired: bool = False
+    with_error: bool = False
     noise_free: bool = False
     """Whether to give the forced response and its error in place of members."""
 
@@ -90,7 +108,7 @@ def _next_piece(turn: _Turn) -> Piece:
 
 
 class _ModelRun(NamedTuple):
-    model: FittedModel
+    model: ClimateModel
     schedule: Schedule
     initial: np.ndarray | None
     extrapolated: np.ndarray
@@ -107,7 +125,7 @@ class RunPlan:
     @classmethod
     def of(
         cls,
-        models: Sequence[FittedModel],
+        models: Sequence[ClimateModel],
         table: ForcingTable,
         request: RunRequest,
         initial: xr.Dataset | None,
@@ -123,9 +141,11 @@ class RunPlan:
         outside = np.array([run.extrapolated.any(0) for run in runs])
         years = (request.years[0] + np.flatnonzero(outside.any(0))).tolist()
         if years:
-            cause = "the forcing, its rate of change or its history"
-            cause = cause if models[0].settings.responds_to_forcing else "the date or the forcing"
-            whose = f" of {outside.any(1).sum()} of the {len(runs)} climate models" * (len(runs) > 1)
+            is_dated = models[0].settings.driver == "time"
+            cause = (
+                "the date or the forcing" if is_dated else "the forcing, its rate of change or its history"
+            )
+            whose = f" of {outside.any(1).sum()} of the {len(runs)} climate models" if len(runs) > 1 else ""
             notify(
                 f"In {year_spans(years)} {cause} lies outside the training runs{whose}. These years are "
                 "marked as `extrapolated`."
@@ -135,9 +155,10 @@ class RunPlan:
         elif len(runs[0].schedule.inputs) > 1:
             names = list(map(str, table.members(request.scenario)[: request.members]))
             listed = ", ".join(names if len(names) < 9 else [*names[:2], "…", names[-1]])
+            listed += " in turn" if request.members > 1 else ""
             notify(
                 f"The table gives each member of {request.scenario} its own forcing. The emulated ones take "
-                f"that of {listed}{' in turn' * (request.members > 1)}."
+                f"that of {listed}."
             )
         facts = replace(facts, emulator=name, extrapolated_from=min(years, default=None))
         return cls(request, runs, replace(facts, emulator_error=_typical_errors(runs, request.span)), device)
@@ -146,7 +167,7 @@ class RunPlan:
         """For workers that may have no GPU."""
         cpu = torch.device("cpu")
         runs = [
-            run._replace(model=FittedModel.restore(run.model.state(), self.layout.cells, cpu))
+            run._replace(model=ClimateModel.restore(run.model.saved(), self.layout.cells, cpu))
             for run in self.runs
         ]
         return replace(self, runs=runs, device=cpu)
@@ -210,15 +231,22 @@ class RunPlan:
         if self.request.noise_free:
             features = model.driver.features(schedule, request.span).mean(0)
         else:
+            numbers, replicates = batch.members, batch.members if request.with_error else None
             state = model.start(
-                schedule, request.years[0], batch.members, request.seed, None, initial, request.paired
+                schedule,
+                request.years[0],
+                numbers,
+                request.seed,
+                replicates,
+                initial=initial,
+                paired=request.paired,
             )
         for first in range(0, len(request.span), size):
             years = len(request.span[first : first + size])
             if self.request.noise_free:
-                own, span = features[first : first + size], request.span[first : first + size]
-                errors = model.forced_error(own, span, guesses_pollution=schedule.guesses_pollution)
-                fields = model.forced(own) | {f"{name}_error": sd for name, sd in errors.items()}
+                span, some = request.span[first : first + size], features[first : first + size]
+                errors = model.forced_error(span, some, infers_aerosol=schedule.infers_aerosol)
+                fields = model.forced(span, some) | {f"{name}_error": sd for name, sd in errors.items()}
             else:
                 fields = model.step(state, years=years)
             shape = (len(batch.members), steps * years, *self.layout.cells.shape)
@@ -230,8 +258,11 @@ class RunPlan:
 
     def all_pieces(self) -> Iterator[Piece]:
         """In any order. On small grids each core draws a batch of its own, while the caller stores pieces."""
-        statistical = self.runs[0].model.settings.responds_to_forcing
-        threaded = statistical and self.layout.is_small and self.device.type == "cpu"
+        threaded = (
+            self.runs[0].model.settings.draws_in_threads
+            and self.layout.is_small
+            and self.device.type == "cpu"
+        )
         cores = available_cores() if threaded else 1
         batches, each = self.batches(at_least=cores), -(-len(self.request.span) // self.years_a_piece)
 
@@ -267,9 +298,9 @@ class RunPlan:
             ),
         }
         attributes = dict(layout.attributes)
-        for name, own in layout.attributes.items():
-            meaning = f"{own.get('long_name', name)}: one standard deviation of the forced response's error"
-            attributes[f"{name}_error"] = {"units": own.get("units", "1"), "long_name": meaning}
+        for name, about in layout.attributes.items():
+            meaning = f"{about.get('long_name', name)}: one standard deviation of the forced response's error"
+            attributes[f"{name}_error"] = {"units": about.get("units", "1"), "long_name": meaning}
         dims = ("simulation", "time", *layout.cells.dims)
         fields = {name: (dims, values, attributes[name]) for name, values in arrays.items()}
         source = {"source": f"climsignal {self.runs[0].model.settings.model} emulator"}
@@ -278,12 +309,12 @@ class RunPlan:
 
 
 def _checked(
-    model: FittedModel, table: ForcingTable, request: RunRequest, initial: xr.Dataset | None
+    model: ClimateModel, table: ForcingTable, request: RunRequest, initial: xr.Dataset | None
 ) -> _ModelRun:
     (first, last), held = request.years, request.hold_forcing
     start = None if initial is None else initial_fields(model, initial, first)
     earliest = first - (0 if start is None else len(start) // model.layout.steps_per_year)
-    if held is not None and not model.settings.responds_to_forcing:
+    if held is not None and model.settings.driver == "time":
         raise InputError(f"The {model.settings.model} model has no forcing to hold. Use default.")
     schedule = model.driver.schedule(
         table, request.scenario, earliest if held is None else min(earliest, held)
@@ -300,13 +331,100 @@ def _checked(
 def _typical_errors(runs: Sequence[_ModelRun], years: range) -> tuple[tuple[str, float], ...]:
     """Each variable's area mean of the annual response's error in its worst year, averaged over models."""
     errors: dict[str, list[float]] = {}
-    for model, schedule, *_ in runs if runs[0].model.settings.responds_to_forcing else ():
+    for model, schedule, *_ in runs:
         features = model.driver.features(schedule, years).mean(0)
         size = max(1, _PIECE_BYTES // (4 * model.layout.valid.size))
-        blocks = slices(len(years), size)
-        error_of = partial(model.forced_error, annual=True, guesses_pollution=schedule.guesses_pollution)
-        each = (np.stack([*error_of(features[b], years[b]).values()], -2) for b in blocks)
-        worst = np.max([model.layout.area_mean(block).max((0, 1)) for block in each], axis=0)
-        for name, error in zip(model.layout.variables, worst, strict=True):
-            errors.setdefault(name, []).append(error)
-    return tuple((name, float(f"{np.mean(own):.3g}")) for name, own in sorted(errors.items()))
+        worst: dict[str, float] = {}
+        for block in slices(len(years), size):
+            fields = model.forced_error(years[block], features[block], True, schedule.infers_aerosol)
+            for (name, error), weights in zip(fields.items(), model.layout.weights, strict=False):
+                worst[name] = max(worst.get(name, 0), (np.nan_to_num(error) @ weights).max())
+        for name, value in worst.items():
+            errors.setdefault(name, []).append(value)
+    return tuple((name, float(f"{np.mean(values):.3g}")) for name, values in sorted(errors.items()))
+
+
+_INITIAL_YEARS = 3
+
+
+def initial_fields(model: ClimateModel, run: xr.Dataset, first_year: int) -> np.ndarray:
+    """(step, variable, cell) for up to three years before `first_year`; NaN in steps that `run` lacks."""
+    layout = model.layout
+    if absent := [name for name in layout.variables if name not in run.data_vars]:
+        raise InputError(f"The initial state lacks {', '.join(absent)}. Give a run with every variable.")
+    check_prepared_alike(run, layout, model.settings)
+    same = run["model"].values == model.name
+    labels = run["simulation"].values[same if same.any() else slice(None)]
+    if len(labels) > 1:
+        notify(
+            f"The initial state holds {len(labels)} runs. Every member starts from the first, {labels[0]}."
+        )
+    wanted = (run["year"] >= first_year - _INITIAL_YEARS) & (run["year"] < first_year)
+    last, monthly = run["year"] == first_year - 1, layout.steps_per_year > 1
+    when = f"December {first_year - 1}" if monthly else first_year - 1
+    if not (last & (run["month"] == layout.steps_per_year) if monthly else last).any():
+        raise InputError(f"The initial state has no {when}. Start --years after one that it has.")
+    recent = regrid(
+        run[list(layout.variables)].assign_coords(run.coords).isel(time=wanted.values), layout.cells
+    )
+    fields = FieldReader(recent, layout.variables).read(labels[0], int(recent["year"][0]), first_year - 1)
+    if not np.isfinite(fields[-1]).any(-1).all():
+        raise InputError(f"{labels[0]} lacks a variable in {when}. Give another initial state.")
+    return fields
+
+
+# Enough tasks to keep a cluster busy, while members still share the work of the forced response.
+_TASKS = 32
+_LEAST_CHUNK_VALUES = 2**17
+
+Spooled = tuple[tuple[slice, slice], Path]
+
+
+def check_run_file(path: str | Path, per_run: bool = False) -> None:
+    if not per_run and Path(path).suffix.lower() not in (".nc", ".nc4", ".zarr"):
+        raise InputError(f"{path} does not name a format for a run. End it in .nc or .zarr.")
+
+
+def write_run(
+    plan: RunPlan,
+    path: Path,
+    attributes: Mapping[str, str],
+    compress: bool = False,
+    scheduler: str | None = None,
+    per_run: bool = False,
+) -> None:
+    """For whole or nothing, pass a staged path. Dask workers must see its folder."""
+    check_run_file(path, per_run)
+    require_disk(plan.nbytes, path, "Ask for fewer members or years, or write to another disk.")
+    blank = dask.array.empty(plan.shape, dtype=np.float32, chunks=-1)
+    outline = plan.labelled(dict.fromkeys(plan.variables, blank)).assign_attrs(attributes)
+    chunk = (plan.layout.steps_per_year * plan.years_a_piece, *plan.shape[2:])
+    chunks = (int(np.clip(_LEAST_CHUNK_VALUES // np.prod(chunk), 1, plan.request.members)), *chunk)
+    with open_for_writing(outline, path, chunks, compress, per_run) as arrays:
+        for piece in _from_workers(plan, path.parent, scheduler) if scheduler else plan.all_pieces():
+            for name, values in piece.fields.items():
+                arrays[name][piece.place] = values
+
+
+def _from_workers(plan: RunPlan, folder: Path, scheduler: str) -> Iterator[Piece]:
+    """A whole member may not fit in memory, so workers leave their pieces on disk for this process."""
+    batches, names = plan.batches(at_least=_TASKS), plan.variables
+    with TemporaryDirectory(dir=folder.resolve()) as spool:
+        done = map_tasks(_spool, (plan.on_cpu(), Path(spool)), batches, scheduler)
+        for pieces in track(done, "Drawing members", len(batches)):
+            for place, file in pieces:
+                yield Piece(place, dict(zip(names, np.load(file), strict=True)))
+                file.unlink()
+
+
+def _spool(job: tuple[RunPlan, Path], batch: MemberBatch) -> list[Spooled]:
+    plan, folder = job
+    if not folder.is_dir():
+        raise InputError(
+            f"A Dask worker cannot see {folder.parent}. Put --out on a disk that the workers share."
+        )
+    spooled = []
+    for index, piece in enumerate(plan.pieces(batch)):
+        spooled.append((piece.place, folder / f"{batch.model}-{batch.members.start}-{index}.npy"))
+        np.save(spooled[-1][1], np.stack(list(piece.fields.values())))
+    return spooled

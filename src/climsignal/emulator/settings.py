@@ -1,8 +1,12 @@
 """What a user chooses about an emulator. Each kind of model has a class of its own."""
 
-from typing import Annotated, ClassVar, Literal
+from importlib import import_module
+from types import ModuleType
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, field_validator
+
+from climsignal.runtime.errors import InputError
 
 
 class EmulatorSettings(BaseModel):
@@ -10,8 +14,8 @@ class EmulatorSettings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    responds_to_forcing: ClassVar[bool] = False
-    """Whether the model can run scenarios other than its own, with members fit for risk studies."""
+    module: ClassVar[str] = "statistical"
+    draws_in_threads: ClassVar[bool] = True
     takes_aerosol: ClassVar[bool] = True
     deterministic: ClassVar[bool] = False
     """Whether all its members are alike."""
@@ -19,7 +23,8 @@ class EmulatorSettings(BaseModel):
     model: str
     inputs: tuple[str, ...] = ()
     """Columns of the forcing table."""
-    driver: Literal["forcing", "gmt"] = "forcing"
+    driver: Literal["forcing", "gmt", "time"] = "forcing"
+    """A model that is driven by `time` knows only the scenario and the years that it was trained on."""
     base: tuple[int, int] | None = None
     """For `gmt`: the years from which warming is measured."""
     aerosol: str | None = None
@@ -28,6 +33,11 @@ class EmulatorSettings(BaseModel):
     scenario_map: dict[str, str] = {}
     """The forcing table's name for each of the runs' scenarios, where the two differ."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+
+    @property
+    def kind(self) -> ModuleType:
+        """The module whose `fit` and `restore` give this kind's parts. It is imported on first use."""
+        return import_module(f"climsignal.emulator.{self.module}")
 
     @property
     def fewest_members(self) -> int:
@@ -49,12 +59,80 @@ class NetworkSettings(EmulatorSettings):
 
 
 class LinearSettings(EmulatorSettings):
-    responds_to_forcing = True
-
     model: str = "linear"
 
 
 class DefaultSettings(NetworkSettings):
-    responds_to_forcing = True
-
     model: str = "default"
+
+
+DROPOUT_SAMPLES = 48
+
+
+class PaperSettings(NetworkSettings):
+    """The paper's networks take the date in place of forcing."""
+
+    draws_in_threads = False
+
+    driver: Literal["forcing", "gmt", "time"] = "time"
+
+    @field_validator("driver")
+    @classmethod
+    def _dated(cls, driver: str) -> str:
+        if driver == "gmt":
+            raise ValueError("--driver gmt is for --model default or linear")
+        return "time"
+
+
+class GcnnSettings(PaperSettings):
+    module = "networks.gcnn"
+    takes_aerosol = False
+    deterministic = True
+
+    model: str = "gcnn"
+    layer: str = "FiLMConv"
+    """The type of graph convolution."""
+
+
+class FcnnSettings(PaperSettings):
+    module = "networks.fcnn"
+
+    model: str = "fcnn"
+    dropout: Annotated[float, Field(ge=0, le=0.9)] = 0.3
+    """The share of units dropped, in training and in each member."""
+    difference: bool = False
+    """Learn injection runs minus their controls."""
+
+    @property
+    def fewest_members(self) -> int:
+        """A prediction is the mean of the dropout samples."""
+        return DROPOUT_SAMPLES if self.dropout else 1
+
+    @property
+    def subtracts_controls(self) -> bool:
+        return self.difference
+
+
+KINDS: dict[str, type[EmulatorSettings]] = {
+    "default": DefaultSettings,
+    "linear": LinearSettings,
+    "gcnn": GcnnSettings,
+    "fcnn": FcnnSettings,
+}
+
+
+def make_settings(model: str = "default", **options: Any) -> EmulatorSettings:
+    """The settings of `model`. None leaves an option at its default, and `linear` ignores a network's."""
+    if model not in KINDS:
+        raise InputError(f"Unknown model {model!r}. Choose from {', '.join(KINDS)}.")
+    chosen, given = KINDS[model], {name: value for name, value in options.items() if value is not None}
+    for other, kind in KINDS.items():
+        for name in given.keys() & kind.model_fields.keys() - chosen.model_fields.keys():
+            changed = given.pop(name) != kind.model_fields[name].default
+            if changed and name not in NetworkSettings.model_fields:
+                raise InputError(f"The emulator setting {name} applies to --model {other} only.")
+    try:
+        return chosen(**given)
+    except ValidationError as problem:
+        first = problem.errors()[0]
+        raise InputError(f"The emulator setting {first['loc'][0]} is not usable: {first['msg']}.") from None

@@ -6,11 +6,10 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
-from climsignal.data.families import family_weights
 from climsignal.data.forcing import TableLike
 from climsignal.emulator.drivers.schedule import Schedule
 from climsignal.emulator.emulator import Emulator
-from climsignal.emulator.fitted import FittedModel
+from climsignal.emulator.model import ClimateModel
 from climsignal.emulator.sampling import RunRequest
 from climsignal.emulator.years import step_shares
 from climsignal.runtime.arguments import year_pair
@@ -37,10 +36,23 @@ def partition_uncertainty(
 
     `variance(source, year)` is of the area mean, in the decade that ends in each year, and `variance_map` of
     each cell in the last decade. Related climate models share the weight of one. Internal variability is that
-    of the last decade, and is taken to be constant. `variable` is temperature unless given.
+    of the last decade, and is taken to be constant.
+
+    Parameters
+    ----------
+    emulator
+        One of two or more climate models.
+    forcing, scenarios
+        The table, or None for a built-in's own, and the names in it.
+    last_year
+        The end of the last decade.
+    base
+        The first and last year from which change is measured.
+    variable
+        By default, the temperature.
     """
     base = year_pair(base, "base")
-    variable = variable or emulator.layout.variables[emulator.layout.thermometer]
+    variable = variable or emulator.layout.variables[emulator.layout.temperature_index]
     emulator = emulator.select([one.name for one in emulator.models if variable in one.layout.variables])
     if variable not in emulator.layout.variables or len(emulator.models) < 2:
         raise InputError(f"Splitting the uncertainty needs two or more climate models with {variable}.")
@@ -56,12 +68,14 @@ def partition_uncertainty(
     schedules = {
         one: [plan.runs[index].schedule for plan in plans] for index, one in enumerate(emulator.models)
     }
-    return _partition(schedules, variable, base, last_year).assign_attrs(emulator.facts.attributes())
+    return _partition(emulator, schedules, variable, base, last_year).assign_attrs(
+        emulator.facts.attributes()
+    )
 
 
 def partition_of_training(emulator: Emulator) -> xr.Dataset | None:
     """Over the scenarios that most climate models ran, and the models that ran them all, if two did."""
-    variable = emulator.layout.variables[emulator.layout.thermometer]
+    variable = emulator.layout.variables[emulator.layout.temperature_index]
     ran = {
         model: {run.scenario: run for run in sorted(model.training_runs, key=lambda run: run.last_year)}
         for model in emulator.models
@@ -79,21 +93,27 @@ def partition_of_training(emulator: Emulator) -> xr.Dataset | None:
     if base[1] + DECADE > last:
         return None
     return _partition(
-        {model: [run.schedule for run in own] for model, own in runs.items()}, variable, base, last
+        emulator, {model: [run.schedule for run in own] for model, own in runs.items()}, variable, base, last
     )
 
 
-def annual_forced(model: FittedModel, features: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+def annual_forced(
+    model: ClimateModel, dates: range, features: np.ndarray
+) -> Iterator[tuple[slice, np.ndarray]]:
     """Blocks of years, and their (year, variable, cell) forced annual means."""
     layout = model.layout
     size = max(1, _BLOCK_VALUES // (layout.steps_per_year * layout.valid.size))
     for years in slices(len(features), size):
-        fields = model.forced(features[years]).values()
+        fields = model.forced(dates[years], features[years]).values()
         yield years, np.stack([step_shares(layout.steps_per_year) @ field for field in fields], axis=1)
 
 
 def _partition(
-    schedules: Mapping[FittedModel, Sequence[Schedule]], variable: str, base: tuple[int, int], last_year: int
+    emulator: Emulator,
+    schedules: Mapping[ClimateModel, Sequence[Schedule]],
+    variable: str,
+    base: tuple[int, int],
+    last_year: int,
 ) -> xr.Dataset:
     years, first = range(base[0], last_year + 1), next(iter(schedules))
     changes = [
@@ -101,7 +121,7 @@ def _partition(
     ]
     series, maps = (np.array([[pair[i] for pair in own] for own in changes]).swapaxes(0, 1) for i in (0, 1))
     internal = np.array([_internal(model, own[0], variable, last_year) for model, own in schedules.items()])
-    weights = np.array(list(family_weights(model.name for model in schedules).values()))
+    weights = np.array(list(emulator.select([model.name for model in schedules]).model_weights.values()))
     ends = np.arange(years[0] + DECADE - 1, last_year + 1)
     through_time = partition_variance(series, internal[:, -1:].repeat(len(ends), 1), weights)
     cells, units = first.layout.cells, first.layout.attributes[variable].get("units", "1")
@@ -123,7 +143,7 @@ def _partition(
 
 
 def _change(
-    model: FittedModel, schedule: Schedule, variable: str, years: range, base: tuple[int, int]
+    model: ClimateModel, schedule: Schedule, variable: str, years: range, base: tuple[int, int]
 ) -> tuple[np.ndarray, np.ndarray]:
     """From the base: the area mean of each running decade, and the map of the last."""
     index, dates = model.layout.variables.index(variable), np.array(years)
@@ -133,14 +153,14 @@ def _change(
         [],
         np.zeros(len(model.layout.cells)),
     )
-    for rows, fields in annual_forced(model, model.driver.features(schedule, years).mean(0)):
+    for rows, fields in annual_forced(model, years, model.driver.features(schedule, years).mean(0)):
         means.append(model.layout.area_mean(fields)[:, index])
         change += shares[rows] @ fields[:, index]
     annual = np.concatenate(means)
     return np.convolve(annual - in_base @ annual, np.full(DECADE, 1 / DECADE), "valid"), change
 
 
-def _internal(model: FittedModel, schedule: Schedule, variable: str, last_year: int) -> np.ndarray:
+def _internal(model: ClimateModel, schedule: Schedule, variable: str, last_year: int) -> np.ndarray:
     """The variance of the last decade's mean in each cell, and then of its area mean."""
     layout, decades = model.layout, []
     size = max(1, _BLOCK_VALUES // (layout.steps_per_year * layout.valid.size))

@@ -37,16 +37,13 @@ def choose_device(name: str = "auto") -> torch.device:
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:
-    """Whether the hardware multiplies bfloat16 itself; emulating it is slower than float32."""
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
+    """Whether it is a GPU that multiplies bfloat16. No CPU counts, lest results depend on the processor."""
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:
     """Autocast to bfloat16 on a GPU that has it. A CPU trains in float32."""
-    enabled = device.type == "cuda" and has_fast_bfloat16(device)
-    return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
+    return torch.autocast(device.type, torch.bfloat16, enabled=has_fast_bfloat16(device))
 
 
 def batch_size(device: torch.device, bytes_each: float, most: int) -> int:

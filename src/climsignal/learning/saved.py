@@ -18,7 +18,7 @@ from climsignal import __version__
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.writing import write_json
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SETTINGS_FILE, WEIGHTS_FILE, FIELDS_FILE = "model.json", "weights.safetensors", "fields.nc"
 
 

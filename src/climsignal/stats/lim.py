@@ -30,7 +30,7 @@ class LinearInverseModel(NamedTuple):
     """G, (step, state, state)."""
     noise: np.ndarray
     """Q, (step, series, series)."""
-    intake: np.ndarray
+    gain: np.ndarray
     """B, (series, state): how a change in the series enters the state."""
     covariances: np.ndarray
     """(step, state, state), of the stationary state."""
@@ -58,10 +58,10 @@ def fit_lim(
     solved = ridge_regression(predictors.T @ predictors, predictors.T @ targets, ridge)
 
     decays = np.exp(-1 / (np.array(timescales) * steps_per_year))
-    intake = np.kron([1, *(1 - decays)], np.eye(count))
+    gain = np.kron([1, *(1 - decays)], np.eye(count))
     forecasts = np.tile(solved[:size], (steps_per_year, 1, 1))
     forecasts[:, :count] += np.tensordot(cycle, solved[size:].reshape(waves, count, count), 1)
-    transitions = forecasts @ intake + np.diag(np.repeat([0, *decays], count))
+    transitions = forecasts @ gain + np.diag(np.repeat([0, *decays], count))
     transitions[-1] = transitions[-1] @ _damping(reduce(np.matmul, transitions))
 
     residuals = targets - predictors @ solved
@@ -69,8 +69,8 @@ def fit_lim(
     noise = pooled_with_neighbours(np.stack([own.T @ own / len(own) for own in by_step]))
     # Under a ridge, forecasts and residuals are correlated. Drawn apart, they would lack this variance.
     noise += 2 * (ridge * solved.T) @ solved / len(targets)
-    covariances = _stationary_covariances(transitions, intake.T @ noise @ intake)
-    return LinearInverseModel(transitions, covariance_factor(noise), intake, covariances)
+    covariances = _stationary_covariances(transitions, gain.T @ noise @ gain)
+    return LinearInverseModel(transitions, covariance_factor(noise), gain, covariances)
 
 
 def _stationary_covariances(transitions: np.ndarray, added: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any
 
 import xarray as xr
 
-from climsignal.emulator.comparison import compare
+from climsignal.emulator.scoring.comparing import compare
 from climsignal.report.comparison import comparison_report
 from climsignal.report.page import Report
 from climsignal.runtime.notices import collect_notices

@@ -49,9 +49,9 @@ def fit_ensemble(
         emulator.fit(inputs.runs, inputs.forcing, inputs.static, work=draft.parent / "checkpoints")
         results = overview(emulator)
         report = fit_report(results)
-        each = {model.name: _summary(model.engine.summary) for model in emulator.models}
+        each = {model.name: _summary(model.summary) for model in emulator.models}
         metrics: dict[str, Any] = {"held_out": emulator.held_out, "skill": emulator.skill}
-        metrics |= {"climate_models": each} if len(each) > 1 else each[emulator.fitted.name]
+        metrics |= {"climate_models": each} if len(each) > 1 else each[emulator.model.name]
         record = provenance(emulator.settings.model_dump(), inputs.paths)
         emulator.write(draft)
         if emulator.settings.aerosol:

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from climsignal.data.reading import expand_paths
 from climsignal.emulator.emulator import Emulator
-from climsignal.emulator.sampling import RunRequest
-from climsignal.emulator.saving import model_folder
-from climsignal.emulator.streaming import check_run_file, write_run
+from climsignal.emulator.sampling import RunRequest, check_run_file, write_run
+from climsignal.emulator.store import model_folder
 from climsignal.learning.saved import FIELDS_FILE
 from climsignal.runtime.notices import collect_notices
 from climsignal.runtime.provenance import as_attributes, provenance

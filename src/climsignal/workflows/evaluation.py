@@ -11,8 +11,8 @@ import xarray as xr
 from climsignal.data.forcing import read_forcing
 from climsignal.data.reading import open_ensemble
 from climsignal.emulator.emulator import Emulator
-from climsignal.emulator.saving import model_folder
 from climsignal.emulator.scoring import evaluate, overall
+from climsignal.emulator.store import model_folder
 from climsignal.report.evaluation import evaluation_report
 from climsignal.report.page import Report
 from climsignal.runtime.notices import collect_notices

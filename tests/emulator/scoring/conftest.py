@@ -10,7 +10,7 @@ import xarray as xr
 from climsignal.data.facts import Facts
 from climsignal.emulator.drivers.coverage import Coverage
 from climsignal.emulator.emulator import Emulator
-from climsignal.emulator.fitted import FittedModel
+from climsignal.emulator.model import ClimateModel
 from climsignal.emulator.record import TrainingRecord
 from climsignal.emulator.training_data import complete_settings, training_set
 from climsignal.sphere.cells import regular_grid
@@ -23,51 +23,51 @@ FORCING = synthetic_forcing().query(f"year >= {FIRST_YEAR}")
 
 
 @dataclass
-class EarthEngine:
-    """Its weather is `loudness` times the Earth's, and its temperature is off by `bias`."""
+class EarthParts:
+    """Its variability is `loudness` times the Earth's, and its temperature is off by `bias`."""
 
     earth: SyntheticEarth
     loudness: float
     bias: float
 
-    def start(self, conditions):
-        return {"members": [1000 * (conditions.seed + 1) + member for member in conditions.members]}
+    has_network = members_hold_error = False
 
-    def spin_up(self, state, schedule, year):
-        """Two copies, for the forced response and for the weather, brought from rest to `year`."""
-        drawing = self.earth.start(FORCING, "high", FIRST_YEAR, state["members"], variables=VARIABLES)
-        for inputs in np.split(schedule.between(FIRST_YEAR, year - 1), year - FIRST_YEAR, axis=1):
+    def start(self, state):
+        """Two copies, for the forced response and for the members, brought from rest to the first year."""
+        members = [1000 * (state.seed + 1) + member for member in state.members]
+        drawing = self.earth.start(FORCING, "high", FIRST_YEAR, members, variables=VARIABLES)
+        past = state.schedule.between(FIRST_YEAR, state.year - 1)
+        for inputs in np.split(past, state.year - FIRST_YEAR, axis=1):
             drawing.balance.advance(drawing.heat, inputs[..., : len(INPUTS)].astype(np.float32), 0)
-        state["earth"] = replace(drawing, heat=replace(drawing.heat)), drawing
+        return replace(drawing, heat=replace(drawing.heat)), drawing
 
-    def expected(self, state, forcing):
-        return self._tensor(self.earth.step_expected(state["earth"][0], forcing.inputs[..., : len(INPUTS)]))
+    def begin(self, state, beside):
+        return {}
 
-    def step(self, state, forcing):
-        mean, drawn = (
-            self.expected(state, forcing),
-            self.earth.step(state["earth"][1], forcing.inputs[..., : len(INPUTS)]),
-        )
-        drawn = self._tensor(drawn)
-        return drawn if self.loudness == 1 else mean + self.loudness * (drawn - mean)
+    def follow(self, response, state, forcing, truth):
+        pass
 
-    def step_one_ahead(self, state, forcing, truth):
+    def mean(self, state, years):
+        (forcing,) = years
+        fields = self.earth.step_expected(state.response[0], forcing.inputs[..., : len(INPUTS)])
+        return self._tensor(fields)[:, None]
+
+    def draw(self, response, state, years):
+        for forcing in years:
+            mean = self.mean(state, [forcing])[:, 0]
+            drawn = self._tensor(self.earth.step(state.response[1], forcing.inputs[..., : len(INPUTS)]))
+            yield drawn if self.loudness == 1 else mean + self.loudness * (drawn - mean)
+
+    def forecast(self, response, state, forcing, truth):
         """The forced response plus a third of last month's departure from it."""
-        mean = self.expected(state, forcing)[0]
-        weather = torch.cat([state.get("last", 0 * mean[:1]), torch.from_numpy(truth) - mean])
-        state["last"] = weather[-1:]
-        return mean + weather[:-1] / 3
+        mean = self.mean(state, [forcing])[0, 0]
+        anomalies = torch.cat([state.variability.get("last", 0 * mean[:1]), torch.from_numpy(truth) - mean])
+        state.variability["last"] = anomalies[-1:]
+        return mean + anomalies[:-1] / 3
 
     def _tensor(self, fields):
         fields = fields | {"tas": fields["tas"] + self.bias}
         return torch.from_numpy(np.stack([fields[name] for name in VARIABLES], axis=2, dtype=np.float32))
-
-
-class EarthEmulator(Emulator):
-    def start(self, *arguments, **options):
-        state = super().start(*arguments, **options)
-        self.fitted.engine.spin_up(state.inner, state.schedule, state.year)
-        return state
 
 
 @pytest.fixture(scope="session")
@@ -111,10 +111,10 @@ def oracle(earth, forcing, simulate, join):
     coverage, record = Coverage.fit(data), TrainingRecord.fit(data)
 
     def make(loudness=1.0, bias=0.0):
-        emulator = EarthEmulator(device="cpu", **settings.model_dump())
-        engine, facts = EarthEngine(earth, loudness, bias), Facts(synthetic=True)
+        emulator = Emulator(device="cpu", **settings.model_dump())
+        parts, facts = EarthParts(earth, loudness, bias), Facts(synthetic=True)
         return emulator._hold(
-            [FittedModel(settings, data.layout, data.driver, coverage, record, engine, facts)]
+            [ClimateModel(settings, data.layout, data.driver, parts, parts, coverage, record, facts=facts)]
         )
 
     return make

@@ -153,7 +153,7 @@ def _emulated(pathway: Pathway, study: Study, inputs: StudyInputs, origin: Any) 
         return OpenPathway(
             pathway, [EmulatedEnsemble(truth, "", study, False)], Facts(synthetic=True), origin, forcing
         )
-    if not origin.settings.responds_to_forcing:
+    if origin.settings.driver == "time":
         raise InputError(
             f"The {origin.settings.model} model knows one scenario and has no weather of its own, so "
             "it gives no risks. Fit with --model default or --model linear."

@@ -72,7 +72,7 @@ class EmulatedScenario:
         self.varies_by_member = len(self._schedule.inputs) > 1
         layout = self.emulator.layout
         self.cells: Cells = layout.cells
-        self.steps_per_year, driver = layout.steps_per_year, self.emulator.fitted.driver
+        self.steps_per_year, driver = layout.steps_per_year, self.emulator.model.driver
         self.takes_depth, self.takes_rates = "aod" in driver.columns, driver.takes_injection
         self.learned_rates = driver.stage is not None
         self.attributes: Mapping[str, Mapping[str, Any]] = layout.attributes
@@ -96,7 +96,7 @@ class EmulatedScenario:
         def years() -> Iterator[Year]:
             at_once = max(1, _VALUES_AT_ONCE // (len(numbers) * steps * emulator.layout.valid.size))
             while (count := min(at_once, self.years[1] + 1 - state.year)) > 0:
-                fields = emulator.fitted.step(state, years=count)
+                fields = emulator.model.step(state, years=count)
                 for number, outside in enumerate(state.extrapolated[-count:]):
                     yield (
                         {name: own[:, number * steps : (number + 1) * steps] for name, own in fields.items()},
@@ -122,7 +122,7 @@ class EmulatedScenario:
 
         What the replicates share is worked out once, and for all years together.
         """
-        model, years = self._subset(variables, linear=linear).fitted, range(span[0], span[1] + 1)
+        model, years = self._subset(variables, linear=linear).model, range(span[0], span[1] + 1)
         schedule = (
             self._schedule
             if span[0] == self.years[0]
@@ -135,7 +135,7 @@ class EmulatedScenario:
                 given = {c: value + tabled_column(own, schedule.columns, c) for c, value in added.items()}
                 own[:] = model.driver.inputs(schedule, years[number], 1, given)
         features = model.driver.advance(model.driver.spin_up(schedule, span[0]), inputs)[0][0]
-        forced, order = model.forced(features), self.emulator.layout.variables
+        forced, order = model.forced(years, features), self.emulator.layout.variables
 
         def each() -> Iterator[Year]:
             errors = self._errors(features, years, replicates) if replicates else repeat(None)
@@ -153,7 +153,7 @@ class EmulatedScenario:
 
         if self._area_means is None:
             years = range(self.years[0], self.years[1] + 1)
-            features = self.emulator.fitted.driver.features(self._schedule, years)[0]
+            features = self.emulator.model.driver.features(self._schedule, years)[0]
             expected, covariance = area_mean_distribution(
                 self.emulator, features, [AreaMean(*one) for one in wanted]
             )
@@ -164,14 +164,14 @@ class EmulatedScenario:
         """Each year's (replicate, step, variable, cell) error of the linear response."""
         from torch import vmap
 
-        parts = self.emulator.fitted.statistical.model
-        error = parts.error.widened(self._schedule.guesses_pollution)
-        standard, weights = parts.response.standardise(features), error.weights(replicates)[:, None]
+        parts = self.emulator.model.response.parts  # type: ignore[attr-defined]
+        error = parts["error"].widened(self._schedule.infers_aerosol)
+        standard, weights = parts["response"].standardise(features), error.weights(replicates)[:, None]
         for first in range(0, len(years), _YEARS_AT_ONCE):
             some = slice(first, first + _YEARS_AT_ONCE)
             amplitudes = vmap(partial(error.amplitudes, standard[some], np.array(years[some])))(weights)
             for own in amplitudes.unbind(1):
-                yield error.change(own).mul_(parts.response.varies).cpu().numpy()
+                yield error.change(own).mul_(parts["response"].varies).cpu().numpy()
 
     def _start(
         self, emulator: "Emulator", numbers: Sequence[int], replicates: Sequence[int] | None = None

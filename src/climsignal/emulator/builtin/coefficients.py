@@ -13,7 +13,6 @@ from scipy.special import expit
 from climsignal.data.forcing import read_forcing
 from climsignal.data.reading import open_ensemble
 from climsignal.emulator.builtin.ssp_fit import fit_ssp_curves
-from climsignal.emulator.climate_models import by_climate_model
 from climsignal.emulator.drivers import injection, standard
 from climsignal.emulator.drivers.aerosol import rates_until, read_depths
 from climsignal.emulator.drivers.altitude import AltitudeCurve
@@ -32,10 +31,17 @@ from climsignal.emulator.response.area_mean import fit_area_mean
 from climsignal.emulator.response.patterns import LocalRegression
 from climsignal.emulator.response.prior import energy_balance_prior
 from climsignal.emulator.response.regression import Regression
-from climsignal.emulator.runs import FieldReader, RunSet
+from climsignal.emulator.runs import FieldReader
 from climsignal.emulator.settings import LinearSettings
-from climsignal.emulator.subsample import Sample, choose_cells
-from climsignal.emulator.training_data import complete_settings, scan, training_set
+from climsignal.emulator.training_data import (
+    RunSet,
+    Sample,
+    by_climate_model,
+    choose_cells,
+    complete_settings,
+    scan,
+    training_set,
+)
 from climsignal.emulator.years import MONTHS
 from climsignal.sphere.cells import Cells, regular_grid
 from climsignal.sphere.regrid import regrid

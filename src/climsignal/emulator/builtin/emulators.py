@@ -15,9 +15,9 @@ from climsignal.emulator.builtin.coefficients import FORCING, INJECTION, REGIONS
 from climsignal.emulator.drivers.standard import COLUMNS
 from climsignal.emulator.drivers.table import ForcingTable
 from climsignal.emulator.emulator import Emulator
-from climsignal.emulator.fitted import FittedModel
+from climsignal.emulator.model import ClimateModel
 from climsignal.emulator.runs import FieldReader
-from climsignal.emulator.saving import BUILTIN_FOLDER, write_models
+from climsignal.emulator.store import BUILTIN_FOLDER, write_models
 from climsignal.emulator.training_data import scan
 
 STRATEGIES = "sai/runs/cesm2-waccm-ma_global.nc"
@@ -44,7 +44,7 @@ def injection_table(data: Path) -> pd.DataFrame:
     return every.merge(rates, how="left", on=["scenario", "member", "year"]).fillna(0)
 
 
-def fit_steps(path: Path, forcing: pd.DataFrame, strategies: xr.Dataset) -> FittedModel:
+def fit_steps(path: Path, forcing: pd.DataFrame, strategies: xr.Dataset) -> ClimateModel:
     """One model's zonal steps and control. Its long `strategies`, if it has any, inform its global mean."""
     data, settings = zonal_steps(path, forcing)
     is_own = strategies["model"].values == data.climate_model
@@ -56,10 +56,10 @@ def fit_steps(path: Path, forcing: pd.DataFrame, strategies: xr.Dataset) -> Fitt
         data = replace(
             data, global_runs=data.driver.attach(stretches, further, ForcingTable(forcing), settings)
         )
-    return FittedModel.fit_runs(data, settings, torch.device("cpu"), None)
+    return ClimateModel.fit(data, settings, torch.device("cpu"), None)
 
 
-def _write(name: str, models: Sequence[FittedModel]) -> None:
+def _write(name: str, models: Sequence[ClimateModel]) -> None:
     """Without the runs' area means, their aerosol or their table."""
     bare = [
         replace(

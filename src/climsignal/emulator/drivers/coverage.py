@@ -9,7 +9,7 @@ import numpy as np
 from climsignal.emulator.drivers.depth import CLEAN_STRATOSPHERE, DEPTH_COLUMNS
 from climsignal.emulator.drivers.predictors import AGENTS, DERIVED, GREENHOUSE
 from climsignal.emulator.parameters import Part, axes
-from climsignal.emulator.runs import RunSet
+from climsignal.emulator.training_data import RunSet
 from climsignal.runtime.errors import InputError
 
 # The least range that counts as varied, relative to a predictor's size; for aerosol, in optical depth.

@@ -92,12 +92,12 @@ class Driver(Part):
     ) -> tuple[Self, list[Run]]:
         """The driver, and the training runs with their schedules and features."""
         columns, base, history = settings.inputs, None, History.none()
-        columns += INJECTION_COLUMNS if settings.responds_to_forcing and "aod" in columns else ()
+        columns += INJECTION_COLUMNS if settings.driver != "time" and "aod" in columns else ()
         names = {one: table_name(settings.scenario_map, one.scenario) for one in stretches}
         with collect_notices() as assumed:
             if settings.driver == GMT:
                 base, table = WarmingBase.fit(names, ensemble, table, settings.base or PREINDUSTRIAL)
-        for name in set(names.values()) if settings.responds_to_forcing else ():
+        for name in set(names.values()) if settings.driver != "time" else ():
             table.check_injections(name, columns)
         if columns:
             read = [table.schedule(name, columns, one.member) for one, name in names.items()]
@@ -116,7 +116,7 @@ class Driver(Part):
             [own.between(one.first_year, one.last_year)[0] for one, own in schedules.items()]
         )
         mixing = Predictors.plain(columns)
-        if settings.responds_to_forcing:
+        if settings.driver != "time":
             mixing = Predictors.fit(
                 settings.inputs, inputs[:, : len(settings.inputs)], assumes_stage=stage is None
             )
@@ -158,7 +158,7 @@ class Driver(Part):
 
     def schedule(self, table: ForcingTable, scenario: str, first_year: int) -> Schedule:
         """A scenario's inputs for a run from `first_year`, with a variant for each member in the table."""
-        table, _, guesses_pollution = self._completed(table, scenario)
+        table, _, infers_aerosol = self._completed(table, scenario)
         self._check_columns(table, scenario, first_year)
         schedule = _schedule(
             table, scenario, self.columns, self._history, first_year, table.members(scenario)
@@ -168,7 +168,7 @@ class Driver(Part):
             self._history.check_baseline(table.schedule(scenario, self.columns, table.members(scenario)[0]))
         if self.base:
             self.base.check(schedule)
-        return replace(schedule, guesses_pollution=guesses_pollution)
+        return replace(schedule, infers_aerosol=infers_aerosol)
 
     def check_run(self, table: ForcingTable, scenario: str) -> None:
         if self.aerosol:

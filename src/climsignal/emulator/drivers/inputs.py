@@ -28,9 +28,9 @@ def choose_inputs(settings: EmulatorSettings, ensemble: xr.Dataset, table: Forci
         list(dict.fromkeys(map(column_key, settings.inputs))),
     )
     if settings.driver == GMT:
-        if set(inputs) - {GMT} or settings.aerosol or tabled or not settings.responds_to_forcing:
+        if set(inputs) - {GMT} or settings.aerosol or tabled:
             raise InputError(
-                "--driver gmt takes the global mean temperature alone, for --model default or linear. For "
+                "--driver gmt takes the global mean temperature alone. For "
                 "other inputs, or for runs with aerosol injection, use --driver forcing."
             )
         return {"inputs": (GMT,)}
@@ -43,7 +43,7 @@ def choose_inputs(settings: EmulatorSettings, ensemble: xr.Dataset, table: Forci
     if aerosol is None and found and settings.takes_aerosol:
         aerosol = found[0]
         notify(f"Aerosol depth is read from {aerosol} in the runs.")
-    if not settings.responds_to_forcing:
+    if settings.driver == "time":
         return {
             "aerosol": aerosol,
             "inputs": tuple(dict.fromkeys([*inputs, *tabled, *AEROSOL_COLUMNS * bool(aerosol)])),

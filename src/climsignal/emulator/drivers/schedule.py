@@ -21,7 +21,7 @@ class Schedule:
     inputs: np.ndarray
     is_level: bool = False
     """Whether it is a warming level, which has no history."""
-    guesses_pollution: bool = False
+    infers_aerosol: bool = False
     """Whether its pollution was borrowed from a scenario that it may not resemble."""
 
     @property

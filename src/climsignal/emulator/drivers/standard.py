@@ -34,7 +34,7 @@ def standard_table() -> ForcingTable:
 class Completed(NamedTuple):
     table: ForcingTable
     notice: str = ""
-    guesses_pollution: bool = False
+    infers_aerosol: bool = False
 
 
 @lru_cache(maxsize=8)

@@ -9,14 +9,53 @@ import torch
 from torch import Tensor
 
 from climsignal.emulator.layout import Layout
-from climsignal.emulator.marginals.rain import RainTotal
-from climsignal.emulator.marginals.shaping import Shaper
+from climsignal.emulator.marginals.network import Shaper
 from climsignal.emulator.parameters import EVERY, Part, axes
 from climsignal.emulator.response.error import ResponseError
 from climsignal.emulator.response.forced import ForcedResponse
 from climsignal.learning.device import batch_size
 from climsignal.runtime.slicing import slices
+from climsignal.sphere.cells import EARTH_RADIUS_M
 from climsignal.stats.quantiles import Quantiles
+
+# Over less of the Earth, or in fewer cells, the total is itself too skewed to draw this way.
+_LEAST_SHARE_OF_EARTH, _LEAST_CELLS = 0.5, 50
+
+
+@dataclass(frozen=True, eq=False)
+class RainTotal(Part):
+    """The global total of rain, which energy holds far steadier than the sum of its skewed parts would be.
+
+    It is drawn as one more place of the variability, and each step's map is scaled to meet it.
+    """
+
+    variable: int
+    weights: Tensor = axes("cell")
+
+    @classmethod
+    def fit(cls, layout: Layout) -> "RainTotal | None":
+        if "pr" not in layout.variables or layout.bounds[0, layout.variables.index("pr")] != 0:
+            return None
+        index = layout.variables.index("pr")
+        area = layout.cells.area[layout.valid[index]]
+        if area.sum() < _LEAST_SHARE_OF_EARTH * 4 * np.pi * EARTH_RADIUS_M**2 or len(area) < _LEAST_CELLS:
+            return None
+        return cls(index, torch.from_numpy(layout.weights[index]))
+
+    def expected(self, quantiles: Quantiles, cells: slice) -> Tensor:
+        """These cells' part of the (row, step) total."""
+        return self._mean(quantiles) @ self.weights[cells]
+
+    def anomaly(self, fields: Tensor, quantiles: Quantiles, cells: slice) -> Tensor:
+        return (fields[..., self.variable, :] - self._mean(quantiles)).nan_to_num_(0) @ self.weights[cells]
+
+    def impose(self, fields: Tensor, totals: Tensor) -> None:
+        rain = fields[:, :, self.variable]
+        rain *= (totals / (rain @ self.weights)).nan_to_num_(1).clamp_(0.5, 2)[..., None]
+
+    def _mean(self, quantiles: Quantiles) -> Tensor:
+        return quantiles.variable(self.variable).mean()[:, :, 0]
+
 
 # Cells times steps in a tile: enough to hide Python's overhead, few enough to stay in cache.
 _TILE_SIZE = {"cpu": 3 * 2**13, "cuda": 3 * 2**20}
@@ -78,19 +117,19 @@ class Distributions(Part):
         return linear, *self.shaper(linear, change, context, self.bounds)
 
     def tiles(
-        self, features: np.ndarray, replicates: tuple[ResponseError, int, Tensor] | None = None
+        self, features: np.ndarray, replicates: tuple[ResponseError, np.ndarray, Tensor] | None = None
     ) -> Iterator[tuple[slice, slice, Quantiles]]:
         """Rows, cells and their distributions, for (row, step, predictor, timescale) `features`.
 
-        `replicates` holds the response's error, the year, and random weights for each row.
+        `replicates` holds the response's error, and each row's year and random weights.
         """
         standard, size, count = self.response.standardise(features), self._cells_a_tile, self.spread.shape[-1]
         for rows in slices(len(features), self.rows_a_tile):
             amplitudes = self.response.amplitudes(standard[rows])
             context = self.context(amplitudes)
             if replicates:
-                error, year, weights = replicates
-                errors = error.amplitudes(standard[rows], np.full(len(amplitudes), year), weights[rows])
+                error, years, weights = replicates
+                errors = error.amplitudes(standard[rows], years[rows], weights[rows])
             for cells in slices(count, size):
                 tile = self.subset(cells) if count > size else self
                 change = tile.response.change(amplitudes)

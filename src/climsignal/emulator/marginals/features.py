@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 
 from climsignal.emulator.layout import Layout
-from climsignal.emulator.marginals.local import LocalStatistics, Warmth
-from climsignal.emulator.marginals.network import NODES
+from climsignal.emulator.marginals.local import LocalStatistics, LocalWarming
 from climsignal.emulator.parameters import Part, axes
 from climsignal.emulator.response.forced import ForcedResponse
-from climsignal.sphere.mesh import interpolation_matrix, nearest_node, pooling_matrix
+from climsignal.sphere.mesh import fibonacci_sphere, interpolation_matrix, nearest_node, pooling_matrix
 
+NODES = fibonacci_sphere(96)
+"""Of the network's mesh."""
 MOST_INPUT = 4.0
 
 
@@ -82,14 +83,14 @@ class StaticFeatures(Part):
 class LocalFeatures(Part):
     """Of each cell's own residuals. In training they come from other years than the ones to be predicted."""
 
-    warmth: Warmth
+    warming: LocalWarming
     statistics: LocalStatistics
     per_spread: Tensor = axes("step variable cell")
     shape: Tensor = axes("step channel cell")
 
     @classmethod
     def gather(
-        cls, static: StaticFeatures, warmth: Warmth, spread: Tensor, local: LocalStatistics
+        cls, static: StaticFeatures, warming: LocalWarming, spread: Tensor, local: LocalStatistics
     ) -> "LocalFeatures":
         spread = spread + 1e-4 * static.scales.spread
         shape = (
@@ -98,7 +99,7 @@ class LocalFeatures(Part):
             (local.kurtosis.clamp(min=1) / 3).log(),
         )
         channels = _channels(len(spread), *(static.valid * one for one in shape))
-        return cls.of(warmth=warmth, per_spread=static.valid / spread, shape=channels, statistics=local)
+        return cls.of(warming=warming, per_spread=static.valid / spread, shape=channels, statistics=local)
 
 
 def _channels(steps: int, *parts: Tensor | np.ndarray) -> Tensor:

@@ -37,51 +37,53 @@ def residual_spread(blocks: Blocks, response: ForcedResponse) -> Tensor:
 
 
 @dataclass(frozen=True, eq=False)
-class Warmth(Part):
+class LocalWarming(Part):
     """A cell's linear temperature change, scaled to run from -1 to 1 in training."""
 
-    thermometer: Tensor = axes("variable")
-    """One for the variable that gives warmth, and zero for the others."""
+    is_temperature: Tensor = axes("variable")
+    """One for the temperature variable, and zero for the others."""
     centre: Tensor = axes("step cell")
     gain: Tensor = axes("step cell")
 
     @classmethod
-    def fit(cls, features: np.ndarray, response: ForcedResponse, thermometer: int) -> "Warmth":
+    def fit(cls, features: np.ndarray, response: ForcedResponse, index: int) -> "LocalWarming":
         low, high = torch.zeros(2, *response.climate[:, 0].shape)
         for amplitudes in response.amplitudes(response.standardise(np.unique(features, axis=0))).split(8):
-            change = response.change(amplitudes)[:, :, thermometer]
+            change = response.change(amplitudes)[:, :, index]
             low, high = low.minimum(change.amin(0)), high.maximum(change.amax(0))
-        chosen = np.arange(response.climate.shape[1]) == thermometer
+        chosen = np.arange(response.climate.shape[1]) == index
         return cls.of(
-            thermometer=chosen, centre=(low + high) / 2, gain=torch.where(high > low, 2 / (high - low), 0)
+            is_temperature=chosen, centre=(low + high) / 2, gain=torch.where(high > low, 2 / (high - low), 0)
         )
 
     def of_change(self, change: Tensor) -> Tensor:
         """(row, step, 1, cell) from (row, step, variable, cell)."""
-        return ((torch.matmul(self.thermometer, change) - self.centre) * self.gain).unsqueeze(2)
+        return ((torch.matmul(self.is_temperature, change) - self.centre) * self.gain).unsqueeze(2)
 
 
 class Sums(NamedTuple):
     """Over years, so that those of separate years add up."""
 
-    warmth: Tensor
+    warming: Tensor
     """(step, power, cell), from the power zero, which counts the years."""
     residual: Tensor
-    """(step, power, variable, cell), times the powers of warmth."""
+    """(step, power, variable, cell), times the powers of warming."""
     change: Tensor
     moments: Tensor
-    """(step, 4, variable, cell): the residual's square, that times warmth, its cube and its fourth power."""
+    """(step, 4, variable, cell): the residual's square, that times warming, its cube and its fourth power."""
 
     @classmethod
-    def of(cls, blocks: Blocks, response: ForcedResponse, warmth: Warmth) -> "Sums":
+    def of(cls, blocks: Blocks, response: ForcedResponse, warming: LocalWarming) -> "Sums":
         steps, variables, cells = response.climate.shape
         products = (torch.zeros(steps, _POWERS, variables, cells) for _ in range(3))
         sums = cls(torch.zeros(steps, 2 * _POWERS - 1, cells), *products)
         for features, fields in blocks:
             for step, tile, change, residual in _residuals(features, fields, response):
-                own = (warmth.thermometer @ change - warmth.centre[step, tile]) * warmth.gain[step, tile]
+                own = (warming.is_temperature @ change - warming.centre[step, tile]) * warming.gain[
+                    step, tile
+                ]
                 powers = list(accumulate([own] * (2 * _POWERS - 2), mul, initial=torch.ones_like(own)))
-                sums.warmth[step, :, tile] += torch.stack([power.sum(0) for power in powers])
+                sums.warming[step, :, tile] += torch.stack([power.sum(0) for power in powers])
                 for total, values in ((sums.residual, residual), (sums.change, change)):
                     for index, power in enumerate(powers[:_POWERS]):
                         total[step, index, :, tile] += (power[:, None] * values).sum(0)
@@ -92,34 +94,34 @@ class Sums(NamedTuple):
 
     @property
     def spread(self) -> Tensor:
-        return (self.moments[:, 0] / (self.warmth[0, 0, 0] - 2).clamp(min=1)).sqrt()
+        return (self.moments[:, 0] / (self.warming[0, 0, 0] - 2).clamp(min=1)).sqrt()
 
 
 @dataclass(frozen=True, eq=False)
 class LocalStatistics(Part):
-    """Moments of the residuals, and least-squares polynomials in warmth."""
+    """Moments of the residuals, and least-squares polynomials in warming."""
 
     skewness: Tensor = axes("step variable cell", bits=4)
     kurtosis: Tensor = axes("step variable cell", bits=4)
     bend: Tensor = axes("step power variable cell", bits=6)
-    """The residual as a cubic in warmth."""
+    """The residual as a cubic in warming."""
     path: Tensor = axes("step power variable cell", bits=9)
-    """The linear change as a cubic in warmth."""
+    """The linear change as a cubic in warming."""
     spread_trend: Tensor = axes("step line_power variable cell", bits=4)
-    """The residual's variance, relative to its mean, as a line in warmth."""
+    """The residual's variance, relative to its mean, as a line in warming."""
 
     @classmethod
     def fit(cls, sums: Sums) -> "LocalStatistics":
-        years = sums.warmth[0, 0, 0]
+        years = sums.warming[0, 0, 0]
         variance = (sums.moments[:, 0] / years).double() + 1e-30
-        bend = _least_squares(sums.warmth, sums.residual)
+        bend = _least_squares(sums.warming, sums.residual)
         explained = (bend * sums.residual).sum(1) / variance
         return cls.of(
             skewness=sums.moments[:, 2] / years / variance**1.5,
             kurtosis=sums.moments[:, 3] / years / variance**2,
             bend=bend * (1 - _CHANCE_BEND / explained.clamp(min=_CHANCE_BEND))[:, None],
-            path=_least_squares(sums.warmth, sums.change),
-            spread_trend=_least_squares(sums.warmth, (sums.moments[:, :2] / variance[:, None]).float()),
+            path=_least_squares(sums.warming, sums.change),
+            spread_trend=_least_squares(sums.warming, (sums.moments[:, :2] / variance[:, None]).float()),
         )
 
 
@@ -144,11 +146,11 @@ def _residuals(
         yield step, tile, change, torch.from_numpy(fields[:, step, :, tile]) - own.climate[0] - change
 
 
-def _least_squares(warmth_sums: Tensor, sums: Tensor) -> Tensor:
-    """Polynomials in warmth, from the sums of its powers and (step, power, variable, cell) products."""
+def _least_squares(warming_sums: Tensor, sums: Tensor) -> Tensor:
+    """Polynomials in warming, from the sums of its powers and (step, power, variable, cell) products."""
     powers = torch.arange(sums.shape[1])
     solved = []
-    for own_sums, products in zip(warmth_sums, sums, strict=True):
+    for own_sums, products in zip(warming_sums, sums, strict=True):
         gram = own_sums[powers[:, None] + powers].permute(2, 0, 1).double()
         gram += torch.diag(torch.where(powers > 1, 0.05, 1e-4))
         solved.append(torch.linalg.solve(gram, products.permute(2, 0, 1).double()).permute(1, 2, 0).float())

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,11 +12,11 @@ from torch import Tensor
 from climsignal.emulator.layout import Layout
 from climsignal.emulator.marginals.distributions import Distributions
 from climsignal.emulator.marginals.features import LocalFeatures, Scales, StaticFeatures
-from climsignal.emulator.marginals.local import LocalStatistics, Sums, Warmth
-from climsignal.emulator.marginals.shaping import Shaper, Switches, new_network
+from climsignal.emulator.marginals.local import LocalStatistics, LocalWarming, Sums
+from climsignal.emulator.marginals.network import Shaper, Switches, new_network
 from climsignal.emulator.response.forced import ForcedResponse
 from climsignal.emulator.settings import DefaultSettings
-from climsignal.emulator.subsample import Sample
+from climsignal.emulator.training_data import Sample
 from climsignal.learning.checkpoints import Checkpoints, fingerprint
 from climsignal.learning.training import Task, TrainingLog, TrainingPlan, cosine_decay, train
 from climsignal.stats.quantiles import POINTS, WEIGHTS, stretches
@@ -135,9 +136,9 @@ def _cross_fitted(
     """
     cells = torch.from_numpy(sample.cells)
     on_cells = response.subset(cells)
-    warmth = Warmth.fit(sample.features, on_cells, layout.thermometer)
+    warming = LocalWarming.fit(sample.features, on_cells, layout.temperature_index)
     folds = (fold_of_year == fold for fold in range(fold_of_year.max() + 1))
-    each = [Sums.of([(sample.features[own], sample.values[own])], on_cells, warmth) for own in folds]
+    each = [Sums.of([(sample.features[own], sample.values[own])], on_cells, warming) for own in folds]
     chosen = [each, *(each[:fold] + each[fold + 1 :] or each for fold in range(len(each)))]
     sums = [Sums(*(torch.stack(terms).sum(0) for terms in zip(*some, strict=True))) for some in chosen]
     local = [LocalStatistics.fit(own) for own in sums]
@@ -151,8 +152,75 @@ def _cross_fitted(
         replace(
             Distributions.normal(layout, on_cells, own.spread),
             shaper=Shaper(
-                network, switches, static, LocalFeatures.gather(static, warmth, own.spread, statistics)
+                network, switches, static, LocalFeatures.gather(static, warming, own.spread, statistics)
             ),
         )
         for own, statistics in zip(sums, local, strict=True)
     ]
+
+
+class Scores(NamedTuple):
+    """Each (variable,), by area and in the variable's units."""
+
+    crps: np.ndarray
+    decadal_rmse: np.ndarray
+
+
+@torch.no_grad()
+def validate(
+    distributions: Distributions, sample: Sample, layout: Layout
+) -> tuple[Switches | None, dict[str, dict[str, float]]]:
+    """What the network may do, and each variable's scores beside the linear model and no response at all.
+
+    A variable keeps its linear mean if that is as good over decades, unless its CRPS would suffer, and is
+    left to the linear model altogether if the network does not lower its CRPS.
+    """
+    normal = replace(distributions, shaper=None)
+    flat = replace(normal.response, patterns=torch.zeros_like(normal.response.patterns))
+    linear = ours = _scores(normal, sample, layout)
+    switches = None
+    if shaper := distributions.shaper:
+        ours, moves = (
+            _scores(distributions, sample, layout),
+            shaper.switches.moves_mean.cpu().numpy()[:, 0] > 0,
+        )
+        if (doubtful := moves & (ours.decadal_rmse > linear.decadal_rmse)).any():
+            still = Switches.of(shapes=shaper.switches.shapes, moves_mean=np.zeros((len(moves), 1)))
+            fixed = _scores(
+                replace(distributions, shaper=replace(shaper, switches=still.to(normal.device))),
+                sample,
+                layout,
+            )
+            chosen = doubtful & (fixed.decadal_rmse < ours.decadal_rmse) & (fixed.crps < linear.crps)
+            ours, moves = Scores(*np.where(chosen, fixed, ours)), moves & ~chosen
+        helps = ours.crps < linear.crps
+        ours = Scores(*np.where(helps, ours, linear))
+        switches = Switches.of(shapes=helps[:, None], moves_mean=moves[:, None])
+    compared = {
+        "": ours,
+        "_linear": linear,
+        "_no_response": _scores(replace(normal, response=flat), sample, layout),
+    }
+    scores = {
+        f"{score}{suffix}": getattr(own, score)
+        for score in Scores._fields
+        for suffix, own in compared.items()
+    }
+    return switches, {
+        name: {score: float(values[index]) for score, values in scores.items()}
+        for index, name in enumerate(layout.variables)
+    }
+
+
+def _scores(distributions: Distributions, sample: Sample, layout: Layout) -> Scores:
+    values = torch.from_numpy(sample.values).to(distributions.device)
+    crps, errors = torch.zeros_like(values[0, 0]), torch.zeros_like(values[:, 0])
+    points, weights = POINTS.to(values.device), WEIGHTS.to(values.device)
+    for rows, cells, quantiles in distributions.tiles(sample.features):
+        misses = (values[rows, ..., cells] - quantiles.median)[:, :, None] - quantiles.offsets()
+        pinball = torch.special.ndtr(points)[:, None, None] * misses + (-misses).relu()
+        crps[:, cells] += 2 * torch.tensordot(weights, pinball.mean(1).sum(0), 1) / len(values)
+        errors[rows, :, cells] = -torch.einsum("p,rpvc->rvc", weights, misses.mean(1))
+    area = layout.weights[:, sample.cells] / layout.weights[:, sample.cells].sum(1, keepdims=True)
+    decades = np.tensordot(sample.block_sums**2, errors.cpu().numpy(), 1)
+    return Scores((crps.cpu().numpy() * area).sum(1), np.sqrt((np.mean(decades**2, 0) * area).sum(1)))

@@ -51,18 +51,18 @@ class ResponseError(Part):
 
     @classmethod
     def fit(cls, regression: Regression) -> Self:
-        data, thermometer = regression.data, regression.thermometer
+        data, temperature_index = regression.data, regression.temperature_index
         unscale = np.outer(*[np.append(1 / regression.gains, 1)] * 2)
         gains, seasonal, sizes = [], [], []
         for index, one in enumerate(regression.variables):
             annual, cycle = one.harmonics[0], one.harmonics[:2][-1]
             local, local_cycle = (block_diag(h.root @ h.root.T, 1 / data.year_count) for h in (annual, cycle))
-            warming = regression.warming.covariance * (thermometer is not None)
-            own = one.area_mean.covariance * (index != thermometer)
+            warming = regression.warming.covariance * (temperature_index is not None)
+            own = one.area_mean.covariance * (index != temperature_index)
             gains.append([symmetric_root(covariance * unscale) for covariance in (warming, own, local)])
             ratio = np.sqrt(np.mean(cycle.residuals**2) / (np.mean(annual.residuals**2) + 1e-30))
             seasonal.append(ratio * (cycle is not annual) * symmetric_root(local_cycle * unscale))
-            sizes.append([1, one.scale * (index != thermometer), 1])
+            sizes.append([1, one.scale * (index != temperature_index), 1])
         maps = np.array([[one.scaling, one.profile] for one in regression.variables])
         eofs = _eofs(np.stack([one.residuals for one in regression.variables], 1), data.layout.weights)
         states = np.concatenate([one.features for one in regression.series(0)]) @ regression.prior.states
@@ -75,9 +75,9 @@ class ResponseError(Part):
             **error_of_form(sizes, regression.prior.form_errors(regression.is_global), states, years),
         )
 
-    def widened(self, guesses_pollution: bool) -> Self:
+    def widened(self, infers_aerosol: bool) -> Self:
         """If a scenario's pollution is a guess, the form of the area means errs as if it were no input."""
-        if not guesses_pollution:
+        if not infers_aerosol:
             return self
         factors = self.floor.new_tensor([WITHOUT_POLLUTION, WITHOUT_POLLUTION, 1])
         return replace(self, floor=self.floor * factors, growth=self.growth * factors)

@@ -5,8 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from climsignal.emulator.runs import RunSet
-from climsignal.emulator.subsample import block_years
+from climsignal.emulator.training_data import RunSet, block_years
 from climsignal.stats.harmonics import harmonics
 
 # In years times (W m⁻²)²: directions through the features that vary less are dropped, and the rest are

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from climsignal.emulator.response.moments import Moments
-from climsignal.emulator.subsample import Sample
+from climsignal.emulator.training_data import Sample
 from climsignal.stats.bayesian import posterior_root, relevance
 from climsignal.stats.harmonics import harmonics, terms_by_order
 from climsignal.stats.shrinkage import Noise

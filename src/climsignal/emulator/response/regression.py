@@ -17,8 +17,8 @@ from climsignal.emulator.response.moments import Moments
 from climsignal.emulator.response.patterns import Harmonic, LocalRegression, Pattern, unbiasing
 from climsignal.emulator.response.prior import Prior, WarmingPrior
 from climsignal.emulator.response.zonal import zonal_departures
-from climsignal.emulator.runs import Run, RunSet
-from climsignal.emulator.subsample import Sample
+from climsignal.emulator.runs import Run
+from climsignal.emulator.training_data import RunSet, Sample
 from climsignal.stats.bayesian import Gaussian, covariance_root
 
 _MOST_SEASONAL_PATTERNS, _MOST_ANNUAL_PATTERNS = 48, 16
@@ -63,10 +63,12 @@ class Regression:
         return Moments.of(self.data, self.gains)
 
     @cached_property
-    def thermometer(self) -> int | None:
+    def temperature_index(self) -> int | None:
         """The variable whose area mean is a warming, if there is one."""
         layout = self.data.layout
-        for index in sorted(range(len(layout.variables)), key=lambda index: index != layout.thermometer):
+        for index in sorted(
+            range(len(layout.variables)), key=lambda index: index != layout.temperature_index
+        ):
             name = layout.variables[index]
             removed = VariableFacts.from_attributes(layout.attributes[name]).global_mean_removed
             if _is_temperature(name) and not removed:
@@ -77,25 +79,25 @@ class Regression:
     def _cmip6(self) -> tuple[Gaussian, np.ndarray]:
         layout = self.data.layout
         return cmip6_responses().prior(
-            self.data.climate_model, layout.cells, layout.weights[self.thermometer or 0]
+            self.data.climate_model, layout.cells, layout.weights[self.temperature_index or 0]
         )
 
     @cached_property
     def is_global(self) -> bool:
         layout = self.data.layout
-        return self.thermometer is None or (
-            layout.variables[self.thermometer] == "tas"
-            and covers_globe(layout.cells, layout.weights[self.thermometer])
+        return self.temperature_index is None or (
+            layout.variables[self.temperature_index] == "tas"
+            and covers_globe(layout.cells, layout.weights[self.temperature_index])
         )
 
     @cached_property
     def warming(self) -> Gaussian:
         """Of the coefficients on the centred features, and a constant."""
         prior = self.prior.temperature(self._cmip6[0], self.is_global)
-        if self.thermometer is None:
+        if self.temperature_index is None:
             return Gaussian(np.append(prior.mean, 0), block_diag(prior.covariance, 0))
         further = [self._series(run, 0) for run in self.data.global_runs]
-        return fit_area_mean([*self.series(self.thermometer), *further], prior)
+        return fit_area_mean([*self.series(self.temperature_index), *further], prior)
 
     def series(self, variable: int) -> list[AnnualSeries]:
         return [self._series(run, variable) for run in self.data.runs]
@@ -120,7 +122,7 @@ class Regression:
         layout, moments = self.data.layout, self.moments
         name, departures = layout.variables[index], np.zeros((len(self.gains), len(layout.cells)))
         zonal = partial(zonal_departures, climate_model=self.data.climate_model, latitudes=layout.cells.lat)
-        if index == self.thermometer:
+        if index == self.temperature_index:
             departures += self.prior.from_agents @ self._cmip6[1]
         if self.prior.from_depths.any() and _is_temperature(name):
             departures += self.prior.from_depths @ zonal("tas")
@@ -143,7 +145,7 @@ class Regression:
         profile = noise / (noise @ area + 1e-30)
         blends, maps = self._leading(annual, noise, area)
         area_mean, scale = self.warming, 1.0
-        if index != self.thermometer:
+        if index != self.temperature_index:
             series = self.series(index)
             jitter = np.sqrt(np.mean(np.concatenate([np.diff(one.values) for one in series]) ** 2) / 2)
             scale = max(abs(scaling @ area), 2 * jitter, 1e-30)

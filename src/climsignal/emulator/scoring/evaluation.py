@@ -9,8 +9,8 @@ import xarray as xr
 from climsignal.data.facts import Facts
 from climsignal.data.forcing import TableLike, as_forcing
 from climsignal.data.reading import RunsLike, as_ensemble
-from climsignal.emulator.climate_models import naming
 from climsignal.emulator.emulator import Emulator
+from climsignal.emulator.sampling import naming
 from climsignal.emulator.scoring.forecasts import Forecaster
 from climsignal.emulator.scoring.glossary import MEANINGS
 from climsignal.emulator.scoring.importance import input_importance
@@ -58,18 +58,18 @@ def evaluate(
         Facts.of(runs).announce("The runs")
         planned = []
         for one, own in pairs:
-            with naming(one.fitted.name, len(pairs)):
+            with naming(one.model.name, len(pairs)):
                 planned.append((one, *plan_trials(one, own, table, scenario_map)))
         held_out = any(unseen for *_, unseen in planned)
         scored = {}
-        networked = model == "default" and any("training" in one.engine.summary for one in emulator.models)
+        networked = model == "default" and any("training" in one.summary for one in emulator.models)
         for one, trials, unseen in planned:
             if held_out and not unseen:
-                notify(f"{one.fitted.name} is left out: the emulator was trained on every year of its runs.")
+                notify(f"{one.model.name} is left out: the emulator was trained on every year of its runs.")
                 continue
             emulators = {model: one} | ({"linear": one.linear_baseline()} if networked else {})
             for trial in trials:
-                name = f"{one.fitted.name} {trial.scenario}" if len(pairs) > 1 else trial.scenario
+                name = f"{one.model.name} {trial.scenario}" if len(pairs) > 1 else trial.scenario
                 # A score with nothing to go on, such as the noise floor of a lone run, is 0/0: NaN.
                 with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
                     scored[name] = _score(emulators, replace(trial, scenario=name), members, seed, importance)
@@ -116,7 +116,7 @@ def _score(
 ) -> xr.Dataset:
     model, emulator = next(iter(emulators.items()))
     real = Behaviour(trial, trial.labels)
-    yardsticks = Yardsticks(trial, getattr(emulator.fitted.engine, "scaling_alone", None))
+    yardsticks = Yardsticks(trial, getattr(emulator.model.variability, "scaling_alone", None))
     forecasters = {name: Forecaster(emulator, trial, members, seed) for name, emulator in emulators.items()}
     skills = {name: Skill(trial, yardsticks.magnitude, members, seed) for name in emulators}
     for year in track(trial.stream(with_companions=True), f"Scoring {trial.scenario}", len(trial.years)):
@@ -137,7 +137,7 @@ def _score(
     result = result.assign(
         extrapolated=result["year"].isin(skills[model].extrapolated),
         late_rmse_floor=("variable", real.response.late_noise(members)),
-        climate_model=emulator.fitted.name,
+        climate_model=emulator.model.name,
         real_members=len(trial.labels),
         years=year_spans(np.array(trial.years)),
         early_years=year_spans(np.array(early)) if early else "",

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from climsignal.emulator.emulator import Emulator
-from climsignal.emulator.fitted import MemberState
 from climsignal.emulator.layout import Layout
 from climsignal.emulator.runs import Run
 from climsignal.emulator.scoring.trials import RealYear, Trial
+from climsignal.emulator.state import State
 from climsignal.runtime.progress import track
 
 
@@ -31,8 +31,8 @@ class Forecaster:
 
     def __init__(self, emulator: Emulator, trial: Trial, members: int, seed: int) -> None:
         self._emulator, self._trial, self._members, self._seed = emulator, trial, members, seed
-        self._free: tuple[MemberState, MemberState] | None = None
-        self._following: dict[Run, MemberState] = {}
+        self._free: tuple[State, State] | None = None
+        self._following: dict[Run, State] = {}
 
     def __call__(self, real: RealYear) -> Forecast:
         emulator, trial = self._emulator, self._trial
@@ -45,7 +45,7 @@ class Forecaster:
             self._free = drawing, expecting
         drawing, expecting = self._free
         members = stacked(emulator.step(drawing), trial.layout)
-        if emulator.settings.responds_to_forcing:
+        if emulator.settings.driver != "time":
             expected = stacked(emulator.step_expected(expecting), trial.layout)
             extrapolated = bool(expecting.extrapolated[-1].any())
         else:
@@ -66,7 +66,7 @@ class Forecaster:
         )
 
 
-def one_step(emulator: Emulator, state: MemberState, truth: np.ndarray, layout: Layout) -> np.ndarray:
+def one_step(emulator: Emulator, state: State, truth: np.ndarray, layout: Layout) -> np.ndarray:
     return stacked(emulator.step_one_ahead(state, masked(truth, layout)), layout)
 
 

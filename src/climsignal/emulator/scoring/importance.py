@@ -67,7 +67,7 @@ def input_importance(emulator: Emulator, trial: Trial, seed: int) -> xr.Dataset:
 def _errors(
     emulator: Emulator, trial: Trial, sample: _Sample, other: _Sample, rng: np.random.Generator
 ) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-    layout, run, engine = trial.layout, sample.run, emulator.fitted.engine
+    layout, run, engine = trial.layout, sample.run, emulator.model.variability
     start = partial(emulator.start, scenario=run.scenario, first_year=sample.year)
 
     def error(forecast: np.ndarray) -> np.ndarray:
@@ -76,7 +76,7 @@ def _errors(
     def ahead(fields: np.ndarray, spoil: Callable[[object], None] | None = None) -> np.ndarray:
         state = start(run.schedule, initial=masked(fields[0], layout))
         if spoil:
-            spoil(state.inner)
+            spoil(state)
         return error(one_step(emulator, state, fields[1], layout))
 
     def freely(inputs: np.ndarray) -> np.ndarray:
@@ -89,7 +89,7 @@ def _errors(
             notify(reason)
             return np.full(len(layout.variables), np.nan)
 
-    if emulator.settings.responds_to_forcing:
+    if emulator.settings.driver != "time":
         schedule, intact = run.schedule, freely(run.schedule.inputs)
         before = max(trial.years[0] - 1, schedule.first_year)
         for index, column in enumerate(schedule.columns):

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from climsignal.emulator.checks import check_prepared_alike
 from climsignal.emulator.drivers.aerosol import STRATOSPHERIC
 from climsignal.emulator.drivers.schedule import Schedule
 from climsignal.emulator.emulator import Emulator
 from climsignal.emulator.layout import Layout
-from climsignal.emulator.runs import Run, RunSet
+from climsignal.emulator.runs import Run
+from climsignal.emulator.training_data import RunSet, check_prepared_alike
 from climsignal.emulator.years import consecutive, year_spans
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import notify
@@ -135,7 +135,7 @@ def plan_trials(
         if not valid.any():
             raise InputError(f"The runs and the emulator have no cell of {name} in common. Check the files.")
     given = data.runs
-    seen = {run: emulator.fitted.record.seen_years(run) for run in given}
+    seen = {run: emulator.model.record.seen_years(run) for run in given}
     unseen = [
         run.part(*span) for run in given for span in consecutive(sorted(set(run.years) - set(seen[run])))
     ]
@@ -161,7 +161,7 @@ def _scenario_of(run: Run) -> str:
 
 def _check_comparable(emulator: Emulator, runs: xr.Dataset) -> None:
     models = sorted(set(runs["model"].values.tolist()) - {""})
-    learned = emulator.fitted.name
+    learned = emulator.model.name
     if models and learned and models != [learned]:
         notify(f"The emulator learned {learned}, but these runs come from {models[0]}.")
     if (cells := runs["area"].size) != len(emulator.layout.cells):
@@ -170,7 +170,7 @@ def _check_comparable(emulator: Emulator, runs: xr.Dataset) -> None:
             f"{len(emulator.layout.cells):,}. Unless theirs are much finer, that smooths their weather."
         )
     check_prepared_alike(runs, emulator.layout, emulator.settings)
-    if STRATOSPHERIC in runs and not emulator.settings.aerosol and emulator.settings.responds_to_forcing:
+    if STRATOSPHERIC in runs and not emulator.settings.aerosol and emulator.settings.driver != "time":
         notify(
             f"{STRATOSPHERIC} in the runs is not used: this emulator takes its inputs from the table alone."
         )

@@ -14,7 +14,8 @@ import torch
 from torch import Tensor
 
 from climsignal.emulator.marginals.distributions import Distributions
-from climsignal.emulator.runs import Run, RunSet
+from climsignal.emulator.runs import Run
+from climsignal.emulator.training_data import RunSet
 from climsignal.runtime.limits import require_disk
 from climsignal.runtime.progress import track
 

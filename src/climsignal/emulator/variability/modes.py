@@ -54,7 +54,7 @@ class Modes(Part):
     projection: Tensor = axes("summary mode", bits=10)
     transitions: Tensor = axes("step state next_state", bits=14)
     noise: Tensor = axes("step draw mode", bits=10)
-    intake: Tensor = axes("mode state")
+    gain: Tensor = axes("mode state")
     stationary: Tensor = axes("state_draw state", bits=10)
     """Gives a state at the end of a year from standard normal draws."""
 
@@ -71,7 +71,7 @@ class Modes(Part):
             projection=projection,
             transitions=lim.transitions,
             noise=lim.noise,
-            intake=lim.intake,
+            gain=lim.gain,
             stationary=covariance_factor(lim.covariances[-1]).copy(),
         )
         indices = (torch.tensor(with_running_means(one, timescales[:1], steps_per_year)) for one in series)
@@ -79,14 +79,14 @@ class Modes(Part):
         return modes, by_step, torch.tensor(lim.covariances[:, :count, :count]).float()
 
     def __len__(self) -> int:
-        return len(self.intake)
+        return len(self.gain)
 
     def indices(self, state: Tensor) -> Tensor:
         return state[..., : 2 * len(self)]
 
     def advance(self, state: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
         """A year from (member, state) and (step, member, mode): the last state, and the indices."""
-        pushes, indices = draws @ self.noise @ self.intake, []
+        pushes, indices = draws @ self.noise @ self.gain, []
         for push, transition in zip(pushes, self.transitions, strict=True):
             state = torch.addmm(push, state, transition)
             indices.append(self.indices(state))

@@ -1,1 +1,0 @@
-"""Graph layers and operators on fixed meshes."""

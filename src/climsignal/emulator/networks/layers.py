@@ -1,0 +1,79 @@
+"""PyTorch Geometric's layer types, made to fit the graph U-Net."""
+
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from climsignal.emulator.networks.film import FiLMConv
+from climsignal.emulator.networks.operators import Graph
+from climsignal.emulator.networks.unet import LayerType
+from climsignal.runtime.errors import InputError
+
+PAPER_LAYER = "FiLMConv"
+
+
+def _perceptron(inputs: int, outputs: int) -> nn.Module:
+    return nn.Sequential(nn.Linear(inputs, outputs), nn.ReLU(), nn.Linear(outputs, outputs))
+
+
+_PLAIN = (
+    "ClusterGCNConv FeaStConv GATConv GATv2Conv GCNConv GeneralConv GraphConv LEConv "
+    "ResGatedGraphConv SAGEConv SGConv SuperGATConv TAGConv TransformerConv"
+)
+# How to call each class, given the channels in and out. Settings are the library's defaults, if any.
+_BUILDERS: dict[str, Callable[[Any, int, int], nn.Module]] = {
+    **dict.fromkeys(_PLAIN.split(), lambda kind, inputs, outputs: kind(inputs, outputs)),
+    # With one step it has a weight that gets no gradient, which DistributedDataParallel refuses.
+    "ARMAConv": lambda kind, inputs, outputs: kind(inputs, outputs, num_layers=2),
+    "ChebConv": lambda kind, inputs, outputs: kind(inputs, outputs, K=3),
+    "EdgeConv": lambda kind, inputs, outputs: kind(_perceptron(2 * inputs, outputs)),
+    "EGConv": lambda kind, inputs, outputs: kind(inputs, outputs, num_heads=1),
+    # Its batch normalisation would take each month's own statistics in training, and others afterwards.
+    "GENConv": lambda kind, inputs, outputs: kind(inputs, outputs, norm=None),
+    "GINConv": lambda kind, inputs, outputs: kind(_perceptron(inputs, outputs)),
+    "MFConv": lambda kind, inputs, outputs: kind(inputs, outputs, max_degree=4),
+    "SSGConv": lambda kind, inputs, outputs: kind(inputs, outputs, alpha=0.5),
+}
+LAYERS = (PAPER_LAYER, *sorted(_BUILDERS))
+
+
+class GeometricLayer(nn.Module):
+    """A PyTorch Geometric convolution on (batch, node, channel), the batch being so many separate graphs."""
+
+    def __init__(self, name: str, inputs: int, outputs: int) -> None:
+        super().__init__()
+        import torch_geometric.nn
+
+        self.convolution = _BUILDERS[name](getattr(torch_geometric.nn, name), inputs, outputs)
+
+    def forward(self, features: Tensor, graph: Graph) -> Tensor:
+        batch, nodes, _ = features.shape
+        offsets = nodes * torch.arange(batch, device=features.device)
+        edges = (graph.edge_index[:, None] + offsets[:, None]).flatten(1)
+        # Some layers, such as MFConv, scatter into arrays of their input's type, which autocast breaks.
+        with torch.autocast(features.device.type, enabled=False):
+            return self.convolution(features.flatten(0, 1).float(), edges).view(batch, nodes, -1)
+
+
+def has_geometric() -> bool:
+    return find_spec("torch_geometric") is not None
+
+
+def layer_name(name: str) -> str:
+    """The library's spelling of a layer type that can be used here, from any letter case."""
+    known = {layer.lower(): layer for layer in LAYERS}.get(name.lower())
+    if known is None:
+        raise InputError(f"Unknown layer type {name!r}. Choose from {', '.join(LAYERS)}.")
+    if known != PAPER_LAYER and not has_geometric():
+        raise InputError(f"The layer {known} needs PyTorch Geometric: pip install 'climsignal[layers]'.")
+    return known
+
+
+def layer_type(name: str) -> LayerType:
+    """FiLMConv is this package's own, which computes what the library's does."""
+    name = layer_name(name)
+    return FiLMConv if name == PAPER_LAYER else partial(GeometricLayer, name)
