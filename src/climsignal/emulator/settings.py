@@ -34,6 +34,13 @@ class EmulatorSettings(BaseModel):
     """The forcing table's name for each of the runs' scenarios, where the two differ."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
 
+    @field_validator("driver")
+    @classmethod
+    def _check_driver(cls, driver: str) -> str:
+        if driver == "time":
+            raise ValueError("time drives only gcnn and fcnn")
+        return driver
+
     @property
     def kind(self) -> ModuleType:
         """The module whose `fit` and `restore` give this kind's parts. It is imported on first use."""
@@ -78,7 +85,7 @@ class PaperSettings(NetworkSettings):
 
     @field_validator("driver")
     @classmethod
-    def _dated(cls, driver: str) -> str:
+    def _check_driver(cls, driver: str) -> str:
         if driver == "gmt":
             raise ValueError("--driver gmt is for --model default or linear")
         return "time"

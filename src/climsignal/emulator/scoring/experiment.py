@@ -78,7 +78,7 @@ class Experiment:
 
     def model_settings(self, name: str) -> EmulatorSettings:
         given, model = self.settings.model_dump(), name.removesuffix("-no-dropout")
-        changes: dict[str, Any] = {"model": model}
+        changes: dict[str, Any] = {"model": model, "driver": "forcing"}
         if name != "fcnn":
             changes["dropout"] = 0.0 if name == PLAIN_FCNN else None
         if model in SMALL_WIDTHS:
