@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from climsignal.data.units import conversion, convert, period_of, split_heading
+from climsignal.data.units import USUAL, conversion, convert, period_of, split_heading
 from climsignal.runtime.errors import InputError
 
 SULPHUR = 64.066 / 32.065
@@ -78,3 +78,8 @@ def test_any_text_converts_or_does_not(parts):
     for target in ("K", "mm/day", "Tg SO2/yr", "1"):
         found = conversion("".join(parts), target)
         assert found is None or found.scale > 0
+
+
+def test_the_usual_conversions_are_pints():
+    for (units, target), usual in USUAL.items():
+        assert conversion(f"{units} ", target) == usual

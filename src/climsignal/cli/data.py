@@ -28,11 +28,12 @@ def inspect(
 
 def _in_words(summary: dict[str, Any]) -> str:
     def counted(count: int, noun: str) -> str:
-        return f"{count:,} {noun}{'s' * (count != 1)}"
+        return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
     dates = f", {summary['first']} to {summary['last']}" if summary["first"] else ""
+    noun = "synthetic simulation" if summary["synthetic"] else "simulation"
     heading = (
-        f"{counted(summary['simulations'], 'synthetic ' * summary['synthetic'] + 'simulation')} "
+        f"{counted(summary['simulations'], noun)} "
         f"in {counted(summary['files'], 'file')}: "
         f"{counted(summary['steps'], summary['frequency'] + ' step')}{dates}; {summary['space']}."
     )

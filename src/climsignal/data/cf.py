@@ -8,7 +8,7 @@ import xarray as xr
 
 from climsignal import __version__
 from climsignal.data.facts import Facts, VariableFacts
-from climsignal.data.periods import season_months
+from climsignal.data.periods import is_undeclared, season_months
 from climsignal.data.variables import VARIABLES
 
 TIME_UNITS = "days since 1850-01-01"
@@ -26,13 +26,16 @@ _DAILY_EXTREMES = {"tasmax": "maximum", "tasmin": "minimum"}
 def file_attributes(data: xr.Dataset) -> dict[str, Any]:
     """The dataset's own attributes, with a title and a line of history, and no claim that it inherited."""
     facts = Facts.of(data)
-    period = data.attrs.get("season") or ("Monthly" if "month" in data.coords else "Annual")
+    yearly = "Yearly" if is_undeclared(data) else "Annual"
+    period = data.attrs.get("season") or ("Monthly" if "month" in data.coords else yearly)
     origin = "drawn by an emulator" if facts.emulated else "prepared by climsignal"
-    title = f"{period} {', '.join(map(str, data.data_vars))}, {origin}{' (synthetic)' * facts.synthetic}"
+    title = f"{period} {', '.join(map(str, data.data_vars))}, {origin}"
+    if facts.synthetic:
+        title += " (synthetic)"
     line = f"written by climsignal {__version__}"  # With no date, so that a job gives the same file twice.
     history = "\n".join(filter(None, [line, data.attrs.get("history")]))
-    own = {key: value for key, value in data.attrs.items() if key != "Conventions"}
-    return {"title": title, "source": f"climsignal {__version__}", **own, "history": history}
+    kept = {key: value for key, value in data.attrs.items() if key != "Conventions"}
+    return {"title": title, "source": f"climsignal {__version__}", **kept, "history": history}
 
 
 def field_attributes(field: xr.DataArray) -> dict[str, Any]:
@@ -42,7 +45,9 @@ def field_attributes(field: xr.DataArray) -> dict[str, Any]:
     if known := VARIABLES.get(name):
         attributes.pop("standard_name", None)
         if known.standard_name and (not anomalous or known.standard_name in _WITH_ANOMALIES):
-            attributes["standard_name"] = known.standard_name + "_anomaly" * anomalous
+            attributes["standard_name"] = (
+                f"{known.standard_name}_anomaly" if anomalous else known.standard_name
+            )
         if known.quantity == "temperature":
             attributes["units_metadata"] = f"temperature: {'difference' if anomalous else 'on_scale'}"
     if "time" in field.dims:

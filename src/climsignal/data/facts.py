@@ -43,11 +43,11 @@ class Facts:
 
     @classmethod
     def of(cls, data: "xr.Dataset | xr.DataArray") -> Self:
-        own = cls.from_attributes(data.attrs)
-        if own.emulated:
-            return own
+        overall = cls.from_attributes(data.attrs)
+        if overall.emulated:
+            return overall
         fields = (cls.from_attributes(field.attrs) for field in getattr(data, "data_vars", {}).values())
-        return cls.joined([own, *(facts for facts in fields if facts.emulated)])
+        return cls.joined([overall, *(facts for facts in fields if facts.emulated)])
 
     @classmethod
     def from_attributes(cls, attributes: Mapping[Any, Any]) -> Self:

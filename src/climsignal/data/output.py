@@ -17,6 +17,7 @@ import xarray as xr
 from climsignal.data import cf
 from climsignal.data.facts import FILE_ATTRIBUTES
 from climsignal.data.per_run import RunFiles
+from climsignal.data.periods import UNDECLARED, months_attributes
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.limits import require_disk
 from climsignal.runtime.notices import notify
@@ -35,7 +36,7 @@ _CSV_FIELD_ATTRIBUTES = {
     "global_mean_removed": "global_mean_removed",
     "surface": "surface",
 }
-_CSV_ATTRIBUTES = {key: key for key in ("season", *FILE_ATTRIBUTES)}
+_CSV_ATTRIBUTES = {key: key for key in ("season", *UNDECLARED, *FILE_ATTRIBUTES)}
 _ZARR_CHUNK_BYTES = 8 * 2**20
 _TIME_ENCODING = {"units": cf.TIME_UNITS, "dtype": "float64", "_FillValue": None}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -73,7 +74,7 @@ def write_dataset(data: xr.Dataset | xr.DataArray, path: str | Path, per_run: bo
     process writes. So memory stays flat, and a worker that dies cannot damage the file.
     """
     if isinstance(data, xr.DataArray):
-        from climsignal.data.reading.memory import as_dataset  # Writing a Dataset needs no reader.
+        from climsignal.data.reading.stores import as_dataset  # Writing a Dataset needs no reader.
 
         data = as_dataset(data, None)
     ending = check_ending(path, per_run)
@@ -218,7 +219,7 @@ def _with_cf_metadata(data: xr.Dataset) -> xr.Dataset:
     data = data.assign_coords(
         {name: coordinate.variable.compute() for name, coordinate in data.coords.items()}
     )
-    if "year" in data.coords and data["year"].dims == ("time",) and "season" not in data.attrs:
+    if "year" in data.coords and data["year"].dims == ("time",) and not months_attributes(data):
         data = data.assign_coords(time_bnds=(("time", "bnds"), cf.time_bounds(data)))
     for axis in ("time", "lat", "lon"):
         if f"{axis}_bnds" in data.coords:

@@ -1,5 +1,6 @@
 """Day-weighted annual and seasonal means of monthly data."""
 
+from collections.abc import Mapping
 from functools import cache
 
 import cftime
@@ -7,9 +8,13 @@ import dask.array
 import numpy as np
 import xarray as xr
 
+from climsignal.data.assumptions import how_to_assume
 from climsignal.data.axes import annual_axis
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import notify
+
+UNDECLARED = {"season_declared": "no"}
+"""The attribute of data with one step a year, if nothing said which months a step holds."""
 
 _MONTH_NAMES = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
 _INITIALS = "".join(name[0] for name in _MONTH_NAMES)
@@ -33,21 +38,54 @@ def seasonal_mean(data: xr.Dataset, season: str) -> xr.Dataset:
     season = season.strip().upper()
     months = season_months(season)
     if "month" in data.coords:
-        return with_season(_period_means(data, months, f"{season} season"), season)
+        return with_months(_period_means(data, months, f"{season} season"), {"season": season})
+    if is_undeclared(data):
+        raise InputError(
+            f"Nothing says which months the data's yearly steps hold. If they are {season} means, say so: "
+            f"{how_to_assume(f'season={season}')}. Otherwise give monthly data."
+        )
     if data.attrs.get("season") != season:
         held = data.attrs.get("season", "annual")
         raise InputError(f"The data are {held} means. A mean over {season} needs monthly data.")
     return data
 
 
-def with_season(data: xr.Dataset, season: str) -> xr.Dataset:
-    """Each variable names the season too, so that one taken out alone is not mistaken for annual means."""
+def with_months(data: xr.Dataset, attributes: Mapping[str, str]) -> xr.Dataset:
+    """Each variable says which months it holds too, so that one taken out alone is not taken for annual."""
     timed = {
-        name: field.assign_attrs(season=season).variable
-        for name, field in data.items()
-        if "time" in field.dims
+        name: field.assign_attrs(attributes).variable for name, field in data.items() if "time" in field.dims
     }
-    return data.assign(timed).assign_attrs(season=season)
+    return data.assign(timed).assign_attrs(attributes)
+
+
+def months_attributes(data: xr.Dataset) -> dict[str, str]:
+    """`season` and `UNDECLARED`, as the dataset has them, or else as its variables agree."""
+    found = {}
+    for key in ("season", *UNDECLARED):
+        texts = {str(item.attrs[key]) for item in data.data_vars.variables.values() if key in item.attrs}
+        if key in data.attrs or len(texts) == 1:
+            found[key] = str(data.attrs[key]) if key in data.attrs else texts.pop()
+    return found
+
+
+def is_undeclared(data: xr.Dataset) -> bool:
+    """Whether `data` have one step a year, of months that nothing has named."""
+    marks = months_attributes(data)
+    return "month" not in data.coords and "season" not in marks and marks.items() >= UNDECLARED.items()
+
+
+def require_same_months(sources: Mapping[str, xr.Dataset]) -> None:
+    """Refuse to match yearly steps of undeclared months with monthly data. The keys name the sources."""
+    monthly = [label for label, data in sources.items() if "month" in data.coords]
+    if monthly and (yearly := [label for label, data in sources.items() if is_undeclared(data)]):
+        raise undeclared_beside_months(yearly[0], monthly[0])
+
+
+def undeclared_beside_months(yearly: str, monthly: str) -> InputError:
+    return InputError(
+        f"Nothing says which months the yearly steps of {yearly} hold, so they cannot be matched with the "
+        f"months of {monthly}. Say which, on reading: {how_to_assume('season=ANN', 'season=INITIALS')}."
+    )
 
 
 def season_months(season: str) -> range:

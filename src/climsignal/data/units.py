@@ -55,6 +55,16 @@ class Conversion(NamedTuple):
     offset: float = 0.0
 
 
+# What most files need, which spares most commands the 0.2 s that pint takes to load.
+USUAL = {
+    ("degC", "K"): Conversion(1.0, 273.15),
+    ("kg m-2 s-1", "mm/day"): Conversion(86_400.0),
+    ("m/s", "mm/day"): Conversion(86_400_000.0),
+    ("%", "1"): Conversion(0.01),
+    ("fraction", "1"): Conversion(1.0),
+}
+
+
 def conversion(units: str, target: str) -> Conversion | None:
     """From `units` to `target`, or None if `units` are unknown or measure something else.
 
@@ -62,7 +72,9 @@ def conversion(units: str, target: str) -> Conversion | None:
     names a compound of sulphur, as in `Tg SO2/yr`, a mass of S, SO4 or H2SO4 is converted to it.
     """
     if units.strip() == target:
-        return Conversion(1.0)  # Spares most commands pint's import.
+        return Conversion(1.0)
+    if (units, target) in USUAL:
+        return USUAL[units, target]
     units, target = (unicodedata.normalize("NFKC", text.replace("º", "°")) for text in (units, target))
     ratio = 1.0
     if wanted := _SPECIES.search(target):
@@ -97,6 +109,8 @@ def convert(values: Any, units: str, target: str, *, what: str, difference: bool
 
 def period_of(units: str) -> str:
     """`month` or `year` for a rate over one of those, whose length is the calendar's. Else empty."""
+    if units == "mm/day" or (units, "mm/day") in USUAL:
+        return ""
     for spelling in (units, units.lower()):
         if (quantity := _parsed(unicodedata.normalize("NFKC", spelling))) is not None:
             for name, power in quantity.unit_items():

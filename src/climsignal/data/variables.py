@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Quantity = Literal["temperature", "precipitation", "fraction", "length", "number"]
+Quantity = Literal["temperature", "precipitation", "evaporation", "fraction", "length", "number"]
 
 UNITS: dict[Quantity, str] = {
     "temperature": "K",
     "precipitation": "mm/day",
+    "evaporation": "mm/day",
     "fraction": "1",
     "length": "m",
     "number": "1",

@@ -9,11 +9,13 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
+from climsignal.data.variables import canonical_name
 from climsignal.report.maps import MapPanel, map_figure
 from climsignal.report.names import variable_name, with_units
 from climsignal.report.page import Report
 from climsignal.report.scales import amount_colours, change_colours
 from climsignal.report.style import COLOURS, add_legend, grid_figure
+from climsignal.runtime.notices import notify
 from climsignal.sphere.areas import latitude_bounds, longitude_bounds, rectilinear_areas
 
 _MOST_PANELS, _MOST_LINES, _MOST_BARS, _FEW_REGIONS = 12, 40, 40, 6
@@ -31,6 +33,7 @@ def quick_look(data: xr.Dataset, outlines: Mapping[str, Any] | None = None) -> R
         and "bnds" not in field.dims
         and not _is_error(data, name)
     ]
+    data = data.assign({name: _without_doubtful_units(data[name]).variable for name in names})
     space = set(data["area"].dims) if {"area", "lat", "lon"} <= set(data.coords) else set()
     timed = [name for name in names if _time_dim(data[name])]
     mapped = [name for name in names if space and space <= set(data[name].dims)]
@@ -60,6 +63,38 @@ def _with_area(data: xr.Dataset) -> xr.Dataset:
         return data
     area = rectilinear_areas(latitude_bounds(data["lat"].values), longitude_bounds(data["lon"].values))
     return data.drop_vars("area", errors="ignore").assign_coords(area=(("lat", "lon"), area))
+
+
+def _without_doubtful_units(field: xr.DataArray) -> xr.DataArray:
+    """xarray keeps `units` through arithmetic, so a percentage of precipitation still says mm/day.
+
+    Values that are no longer precipitation, or anomalies of it, may be a difference or a ratio.
+    """
+    if canonical_name(str(field.name)) != "pr" or field.attrs.get("units") != "mm/day":
+        return field
+    if field.attrs.get("units_confirmed") == "yes":
+        return field
+    steps = {
+        dim: np.unique(np.linspace(0, field.sizes[dim] - 1, count).astype(int))
+        for dim, count in (("simulation", 2), (_time_dim(field), 8))
+        if dim in field.dims
+    }
+    values = field.isel(steps).compute()
+    size = float(abs(values).mean())
+    if "anomaly" in field.attrs:
+        # The mean change of a map is far below its mean, which is near 3 mm/day.
+        doubtful = size > (3 if "time" in field.dims else 1.5)
+    else:
+        doubtful = size > 25 or float(values.clip(max=0).mean()) < -0.01 * size
+    if not doubtful:
+        return field
+    notify(
+        f"{field.name} says mm/day, but its values may be a difference or a percentage, so it is drawn with "
+        'no units. Say which: `.assign_attrs(units="%")` or `.assign_attrs(anomaly="unknown")`.'
+    )
+    field = field.copy(deep=False)
+    field.attrs = {key: value for key, value in field.attrs.items() if key != "units"}
+    return field
 
 
 def _is_error(data: xr.Dataset, name: Any) -> bool:
@@ -101,7 +136,8 @@ def _label(field: xr.DataArray, lead: str = "") -> str:
     name = str(field.name)
     words = variable_name(name)
     words = field.attrs.get("long_name", name.replace("_", " ")) if words == name else words
-    words += " anomaly" * ("anomaly" in field.attrs and not lead and "anomaly" not in words)
+    if "anomaly" in field.attrs and not lead and "anomaly" not in words:
+        words += " anomaly"
     return with_units(
         f"{lead} {words[0].lower()}{words[1:]}" if lead else words, field.attrs.get("units", "")
     )
@@ -154,7 +190,7 @@ def _series(data: xr.Dataset, names: Sequence[str]) -> Figure:
     def panels(name: str) -> Iterator[tuple[str, xr.DataArray]]:
         means = _area_mean(data[name].astype(float)).compute()
         for place, part in _slices(_by_year(means), ("simulation", "year")):
-            yield place or "Area mean" * (means.size < data[name].size), part
+            yield place or ("Area mean" if means.size < data[name].size else ""), part
 
     shown = list(islice(((name, *panel) for name in names for panel in panels(name)), _MOST_PANELS))
     errors = {name: dict(panels(name + _ERROR)) for name in names if name + _ERROR in data}
@@ -174,7 +210,7 @@ def _series(data: xr.Dataset, names: Sequence[str]) -> Figure:
                 ax.fill_between(
                     runs["year"], mean - error, mean + error, color=colour, alpha=0.2, linewidth=0
                 )
-            marker = "o" * (0 < int(mean.count()) < 3)
+            marker = "o" if 0 < int(mean.count()) < 3 else ""
             ax.plot(runs["year"], mean, marker=marker, color=colour, label=scenario, zorder=3)
         ax.set(title=place, xlabel="Year", ylabel=_label(data[name]))
         ax.locator_params(axis="x", nbins=6, integer=True)
@@ -184,7 +220,7 @@ def _series(data: xr.Dataset, names: Sequence[str]) -> Figure:
 def _maps(data: xr.Dataset, names: Sequence[str], outlines: Mapping[str, Any] | None, change: bool) -> Figure:
     def panels(name: str) -> Iterator[MapPanel]:
         field = data[name]
-        label = _label(field, "Change in" * change)
+        label = _label(field, "Change in" if change else "")
         for scenario, runs in _scenarios(field.astype(float)):
             mean, period = _over_time(runs, change) if _time_dim(field) else (runs, "")
             for place, part in _slices(_ensemble_mean(mean).compute(), data["area"].dims):

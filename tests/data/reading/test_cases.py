@@ -33,6 +33,10 @@ GLOBE = {"globe": box(-90, 90, 0, 360)}
         ("global-temp-csv", "Mean", -0.6746, "1850-01", 2),
         ("rotated-pole", "tas", 276.319, "2006-01", 1),
         ("groups", "tas", 287.997, "2050-01", 2),
+        ("cfgrib-step", "pr", 3, "2022-01", 1),
+        ("era5-merged-streams", "tas", 287.468, "2022-01", 1),
+        ("era5-merged-streams", "pr", 2.804, "2022-01", 1),
+        ("gistemp-table", "tas", -0.18, "1880-01", 1),
     ],
 )
 def test_the_shared_cases(shared_data, path, variable, mean, first, runs):
@@ -47,11 +51,18 @@ def test_the_shared_cases_that_need_more_than_a_mean(shared_data):
         ("era5land-6hourly", "running totals"),
         ("conflicting-repeats", "200112.nc holds 2000-11 twice"),
         ("mean-of-totals", "--assume pre:units"),
+        ("monthly-sums-as-rate", "monthly totals"),
     ):
         with pytest.raises(InputError, match=problem):
             open_ensemble(cases / name)
     rain = open_ensemble(cases / "mean-of-totals", assume="pre:units=mm/month")["pr"][0, 0]
     assert rain.weighted(rain["area"]).mean().values == pytest.approx(2.956, abs=1e-3)
+    sums = summarise(open_ensemble(cases / "monthly-sums-as-rate", assume="pr:units=mm/month"))
+    assert sums["variables"]["pr"]["first_step_mean"] == pytest.approx(0.964, abs=1e-3)
+    steps = [
+        summarise(cases / name)["steps"] for name in ("cfgrib-step", "era5-merged-streams", "gistemp-table")
+    ]
+    assert steps == [1, 24, 120]
     assert summarise(cases / "season-in-name")["frequency"] == "JJA"
     assert [run["steps"] for run in summarise(cases / "ssp534-over-gap")["runs"]] == [540, 540]
     assert len(read_outlines(cases / "ne-states-merged" / "states5.geojson")) == 5
@@ -186,7 +197,7 @@ def test_running_totals_are_refused_and_the_amounts_behind_them_are_not(files, h
     assert files.series(plain, "pr")[0] == pytest.approx(3, rel=0.25)
     local = files.maps(times, "hours since 2000-01-01", amounts, "tp", unit).isel(lat=[1])
     if unit == "m" and hours > 1:
-        with pytest.raises(InputError, match="steps of several hours"):
+        with pytest.raises(InputError, match="m/h or --assume tp:units=m/step"):
             files.open(local, "local.nc")
     else:
         assert files.series(files.open(local, "local.nc"), "pr")[0] == pytest.approx(3, rel=0.25)
@@ -314,13 +325,15 @@ def test_a_mean_does_not_become_a_total_by_the_cell_methods_that_it_inherits(fil
     assert files.series(files.open(local, "dry.nc"), "pr")[0] == pytest.approx(0.2)
 
 
-def test_differences_of_running_totals_are_not_metres_an_hour(files):
-    files.lon = np.arange(0.0, 360, 30)
-    steps = files.maps(np.arange(0, 31 * 24, 6), "hours since 2000-01-01", 0.00075, "tp", "m")
-    with pytest.raises(InputError, match="m/step"):
-        files.open(steps)
-    differenced = files.open(steps.assign_attrs(history="cdo deltat a.nc b.nc"), "b.nc")
-    assert files.series(differenced, "pr")[0] == pytest.approx(3)
+@pytest.mark.parametrize(("hours", "metres"), [(6, 0.00075), (6, 0.000125), (24, 0.003), (24, 0.000125)])
+def test_era5s_metres_in_longer_steps_are_told_apart_only_by_the_earths_rain(files, hours, metres):
+    steps = files.maps(np.arange(0, 31 * 24, hours), "hours since 2000-01-01", metres, "tp", "m")
+    assert files.series(files.open(steps), "pr")[0] == pytest.approx(3)
+    path = files.save(steps.isel(lat=[4], lon=[0]), "local.nc")
+    with pytest.raises(InputError, match="--assume tp:units=m/h or --assume tp:units=m/step"):
+        open_ensemble(path)
+    units = "m/h" if metres == 0.000125 else "m/step"
+    assert files.series(open_ensemble(path, assume=f"tp:units={units}"), "pr")[0] == pytest.approx(3)
 
 
 def test_anomalies_that_a_comment_declares_or_that_are_large(files):

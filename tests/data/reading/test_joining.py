@@ -6,7 +6,7 @@ import xarray as xr
 
 from climsignal import InputError
 from climsignal.data.reading import open_ensemble
-from climsignal.data.reading.identity import identify
+from climsignal.data.reading.runs import identify
 
 CMIP5 = {"model_id": "M", "experiment_id": "rcp45", "realization": 2}
 CMIP6 = {"source_id": "M", "experiment_id": "ssp585", "variant_label": "r1i1p1f1"}
@@ -177,34 +177,36 @@ def test_the_atmospheres_relief_beats_a_land_models_blank_one(files):
 
 
 @pytest.mark.parametrize(
-    ("past", "future", "expected"),
+    ("past", "future", "models"),
     [
-        ("CanESM5", "MIROC6", [("CanESM5", "historical", ""), ("MIROC6", "ssp585", "")]),
-        ("cesm2-hist", "CESM2-ssp585", [("", "ssp585", "")]),
-        ("CanESM5_hist", "IITM-ESM-ssp585", [("CanESM5", "historical", ""), ("IITM-ESM", "ssp585", "")]),
-        ("past", "future", [("", "ssp585", "")]),
-        ("CESM2-past", "CESM2-future", [("", "ssp585", "")]),
-        ("hist", "mpi128", [("", "ssp585", "")]),
+        ("CanESM5", "MIROC6", ["CanESM5", "MIROC6"]),
+        ("CESM2", "CESM2-WACCM", ["CESM2", "CESM2-WACCM"]),
+        ("CanESM5_hist", "IITM-ESM-ssp585", ["CanESM5", "IITM-ESM"]),
+        ("ours", "theirs", ["ours", "theirs"]),
+        ("CESM2-hist", "CESM2-ssp585", ["CESM2"]),
+        ("historical", "ssp585", [""]),
+        ("2014", "2015", [""]),
     ],
 )
-def test_only_folders_of_different_models_part_a_scenario_from_its_history(files, past, future, expected):
+def test_folders_part_a_scenario_from_a_history_unless_the_model_is_named(files, past, future, models):
     files.save(files.monthly(2014), f"{past}/tas_historical.nc")
     files.save(files.monthly(2015), f"{future}/tas_ssp585.nc")
-    assert files.runs(open_ensemble(files.folder)) == expected
+    assert open_ensemble(files.folder)["model"].values.tolist() == models
+    assert files.runs(open_ensemble(files.folder, assume="model=M")) == [("M", "ssp585", "")]
 
 
+@pytest.mark.parametrize("ending", ["nc", "csv"])
 @pytest.mark.parametrize(
-    ("folders", "models"),
+    ("folders", "runs"),
     [
-        (("EC-Earth3", "MIROC6"), ["EC-Earth3", "MIROC6"]),
-        (("MIROC6-r1", "MIROC6-r2"), ["", ""]),
-        (("CESM2-001", "CESM2-002", "GISS-E2-1-G-001"), ["CESM2", "CESM2", "GISS-E2-1-G"]),
-        (("first", "second"), ["", ""]),
+        (("CESM2", "CESM2-WACCM"), [("CESM2", "", ""), ("CESM2-WACCM", "", "")]),
+        (("MIROC6-r1", "MIROC6-r2"), [("MIROC6", "", "r1"), ("MIROC6", "", "r2")]),
+        (("ssp126", "ssp585"), [("", "ssp126", ""), ("", "ssp585", "")]),
+        (("first", "second"), [("", "first", ""), ("", "second", "")]),
     ],
 )
-def test_folders_name_models_only_where_they_differ_in_one(files, folders, models):
-    files.folder /= "open_access"
-    files.folder.mkdir()
-    for folder in folders:
-        files.save(files.monthly(2015), f"{folder}/tas_ssp585.nc")
-    assert open_ensemble(files.folder)["model"].values.tolist() == models
+def test_unlabelled_files_in_different_folders_are_never_spliced(files, folders, runs, ending):
+    for year, folder in enumerate(folders, 2014):
+        data = files.monthly(year) if ending == "nc" else f"date,tas (K)\n{year}-01,280\n{year}-02,281"
+        files.save(data, f"{folder}/tas.{ending}")
+    assert files.runs(open_ensemble(files.folder)) == runs

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 
+from climsignal.data.assumptions import assuming
 from climsignal.data.facts import Facts
 from climsignal.data.output import write_dataset
 from climsignal.data.preparing import prepare
@@ -123,9 +124,11 @@ def test_differences_are_known_as_anomalies(runs, told):
     assert "anomaly" not in as_ensemble(anomalies["tas"] + 288)["tas"].attrs
 
 
-def test_subtracting_the_freezing_point_gives_celsius_and_not_anomalies(runs):
+def test_subtracting_the_freezing_point_does_not_give_anomalies(runs):
     warm = (runs["tas"] + 15).assign_attrs(units="K")
-    read = as_ensemble((warm - 273.15).assign_attrs(units="K"))["tas"]
+    with pytest.raises(InputError, match="--assume tas:units=degC"):
+        as_ensemble(warm - 273.15)
+    read = open_ensemble(warm - 273.15, assume="tas:units=degC")["tas"]
     assert "anomaly" not in read.attrs
     np.testing.assert_allclose(read, warm, atol=1e-3)
 
@@ -196,3 +199,28 @@ def test_a_season_or_a_month_is_never_taken_for_a_year(runs, files):
 def test_coarser_cells_get_their_own_areas(runs):
     coarse = as_ensemble(runs.coarsen(lat=2, lon=2).mean())
     assert coarse["area"].sum() == pytest.approx(runs["area"].sum().item())
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda runs: runs,
+        lambda runs: runs - runs.mean("time"),
+        lambda runs: runs["pr"].isel(simulation=1),
+        lambda runs: runs.isel(lat=[0, 1, 4], time=runs["month"].isin([6, 7, 8])),
+        lambda runs: runs.coarsen(lat=2, lon=2).mean(),
+        lambda runs: runs.resample(time="YS").mean(),
+        lambda runs: prepare(runs, annual=True)["tas"],
+        lambda runs: prepare(runs, season="DJF")["tas"],
+    ],
+)
+def test_an_ensemble_that_was_worked_on_reads_alike_from_memory_and_from_its_file(runs, tmp_path, change):
+    data = change(runs.drop_vars("weight").drop_attrs(deep=False))
+    data.to_netcdf(tmp_path / "saved.nc")
+    xr.testing.assert_identical(as_ensemble(data).load(), open_ensemble(tmp_path / "saved.nc").load())
+
+
+def test_a_commands_assumption_is_not_applied_again_to_the_ensemble(files):
+    path = files.save(files.monthly(name="pr", unit="mm/day", values=62))
+    with assuming("pr:units=mm/month"):
+        assert files.series(as_ensemble(open_ensemble(path)["pr"]), "pr")[0] == pytest.approx(2)

@@ -132,3 +132,39 @@ def test_a_cloud_store_with_members(files, version):
 def test_an_unknown_calendar_is_refused(files):
     with pytest.raises(InputError, match="calendar 'martian'"):
         files.open(files.maps([0, 1], "months since 2000-01-01", calendar="martian"))
+
+
+def forecasts(files, hourly, steps):
+    """As cfgrib lays out ERA5's forecasts, which start every `steps` hours from 31 December."""
+    starts, step = np.arange(len(hourly) // steps) * steps, np.arange(1, steps + 1)
+    rain = hourly.reshape(-1, steps, 1, 1) * np.ones((2, 2))
+    since = {"units": "hours since 1999-12-31"}
+    coordinates = {
+        "time": ("time", starts, {**since, "standard_name": "forecast_reference_time"}),
+        "step": ("step", step, {"units": "hours", "standard_name": "forecast_period"}),
+        "valid_time": (("time", "step"), starts[:, None] + step, since),
+    }
+    field = (("time", "step", "lat", "lon"), rain, {"units": "m"})
+    return xr.Dataset({"tp": field}, coordinates | {"lat": [40.0, 41], "lon": [0.0, 1]})
+
+
+@pytest.mark.parametrize("in_memory", [False, True])
+def test_forecast_steps_are_one_series_of_hours(files, in_memory):
+    hourly = np.random.default_rng(0).exponential(1e-4, 62 * 24)
+    path = files.save(forecasts(files, hourly, 12))
+    ensemble = open_ensemble(xr.load_dataset(path, decode_timedelta=True) if in_memory else path)
+    months = [hourly[23 : 23 + 744].mean(), hourly[23 + 744 : 23 + 744 + 696].mean()]
+    np.testing.assert_allclose(files.series(ensemble, "pr"), np.multiply(months, 24_000), rtol=1e-5)
+    with pytest.raises(InputError, match="running totals"):
+        files.open(forecasts(files, hourly.reshape(-1, 24).cumsum(1).ravel(), 24), "land.nc")
+
+
+@pytest.mark.parametrize(("offset", "count"), [(0.25, 12), (14, 12), (0.25, 3)])
+def test_variables_that_were_merged_with_different_stamps(files, offset, count):
+    heat = files.monthly(stamp=0, bounded=False, name="t2m")
+    rain = files.monthly(count=count, stamp=0, bounded=False, name="tp", unit="m", values=0.002)
+    merged = xr.merge([heat, rain.assign_coords(time=rain["time"] + offset)], join="outer")
+    merged["time"].attrs = heat["time"].attrs
+    ensemble = files.open(merged)
+    assert files.series(ensemble).tolist() == list(range(280, 292))
+    np.testing.assert_allclose(files.series(ensemble, "pr"), [2] * count + [np.nan] * (12 - count), rtol=1e-6)

@@ -80,7 +80,7 @@ def test_stations_are_not_taken_for_a_grid(files):
         "Year;Month;PRECT\n;;[mm/day]\n2001;Jan;2,0\n2001;Feb;2,0\n",
         "date,variable,value,units\n2001-01,pr,2,mm/day\n2001-01,tas,9,degC\n2001-02,pr,2,mm/day\n",
         "time,pr,pr_units\n2001.042,0.002,m/day\n2001.125,0.002,m/day\n",
-        "scenario,date,pr\ncontrol,15/01/2001,2\nControl.,15/02/2001,2\ncontrol,15/01/2001,2\n",
+        "scenario,date,pr (mm/day)\ncontrol,15/01/2001,2\nControl.,15/02/2001,2\ncontrol,15/01/2001,2\n",
         "date,pr (mm)\n"
         + "".join(f"{day:%Y-%m-%d},2\n" for day in pd.date_range("2001-01-01", "2001-02-28")),
     ],
@@ -117,7 +117,7 @@ def test_models_that_stamp_a_month_on_different_days_share_it(files):
         ("year,season,tas\n2000,DJF,280\n2000,JJA,290\n", "seasons DJF, JJA"),
         ("year,note\n2000,warm\n", "no column of numbers"),
         ("name,price\ntea,3\n", "no header row with a `year` or `date`"),
-        ("Year,Jan,Feb,Mar,Apr,May,Jun,Jul,Aug,Sep,Oct,Nov,Dec\n2000" + ",1" * 12, "a column for each month"),
+        ("date,pr\n2001-01,9\n2001-02,8\n", "pr has no units"),
     ],
 )
 def test_tables_that_cannot_be_read_one_way_are_refused(files, text, message):
@@ -128,3 +128,27 @@ def test_tables_that_cannot_be_read_one_way_are_refused(files, text, message):
 def test_a_count_of_days_is_not_taken_for_years(files):
     with pytest.raises(InputError, match="'3681' under time is not a date"):
         files.open("time,TSA\n3681,280\n3709,281\n3740,282\n", "days.csv")
+
+
+MONTHS = "Jan,Feb,Mar,Apr,May,Jun,Jul,Aug,Sep,Oct,Nov,Dec"
+
+
+@pytest.mark.parametrize(
+    ("title", "base"),
+    [("Land-Ocean: Global Means", "1951:1980"), ("Anomalies relative to 2007-2016", "2007:2016")],
+)
+def test_gistemps_table_ends_with_its_last_month(files, title, base):
+    rows = f"2023{',.5' * 18}\n2024,1.25,-.18{',***' * 16}\n"
+    ensemble = files.open(f"{title}\nYear,{MONTHS},J-D,D-N,DJF,MAM,JJA,SON\n{rows}", "NH.Ts+dSST.csv")
+    assert files.dates(ensemble) == ("2023-01", "2024-02")
+    assert files.series(ensemble)[-3:] == pytest.approx([0.5, 1.25, -0.18])
+    assert (ensemble["tas"].attrs["anomaly"], ensemble["tas"].attrs["units"]) == (base, "K")
+
+
+def test_stations_with_a_column_for_each_month(files):
+    days = ",31,28,31,30,31,30,31,31,30,31,30,31,365"
+    text = f"#Units: mm/month\nstation,year,{MONTHS.upper()},ANN\nOslo,2001{days}\nBergen,2001{days}\n"
+    rain = files.open(text, "precip.csv")["pr"]
+    np.testing.assert_allclose(rain, np.ones((1, 12, 2)), rtol=1e-6)
+    with pytest.raises(InputError, match="line 4, FEB: 'x' under precip is not a number"):
+        files.open(text.replace("Bergen,2001,31,28", "Bergen,2001,31,x"), "precip.csv")

@@ -241,7 +241,6 @@ def once_a_year(files, day, **attributes):
         (349.5, {}, "December"),
         (166, {"frequency": "mon"}, "June"),
         (196.5, {"table_id": "Amon"}, "July"),
-        (0, {"history": "cdo selmon,1 era5.nc data.nc"}, "January"),
     ],
 )
 def test_one_month_of_each_year_does_not_pass_as_annual_means(files, day, attributes, month):
@@ -252,11 +251,10 @@ def test_one_month_of_each_year_does_not_pass_as_annual_means(files, day, attrib
 
 
 @pytest.mark.parametrize("day", [0, 181.25, 182.5, 364])
-def test_annual_means_may_keep_the_attributes_of_their_months(files, told, day):
-    assert files.dates(files.open(once_a_year(files, day))) == ("2001", "2004")
-    assert not told()
-    assert files.dates(files.open(once_a_year(files, day, frequency="mon"), "b.nc")) == ("2001", "2004")
-    assert "read as annual means" in told()
+@pytest.mark.parametrize("attributes", [{}, {"frequency": "mon"}])
+def test_yearly_means_may_keep_the_attributes_of_their_months(files, day, attributes):
+    ensemble = files.open(once_a_year(files, day, **attributes))
+    assert (files.dates(ensemble), ensemble.attrs) == (("2001", "2004"), {"season_declared": "no"})
 
 
 def test_annual_stamps_may_drift_through_january(files):

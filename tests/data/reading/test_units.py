@@ -3,7 +3,7 @@ import pytest
 import xarray as xr
 
 from climsignal import InputError
-from climsignal.data.reading import open_static
+from climsignal.data.reading import open_ensemble, open_static
 
 
 @pytest.mark.parametrize(
@@ -55,11 +55,13 @@ def test_hourly_metres_are_an_hours_total_unless_they_only_grow(files):
 @pytest.mark.parametrize(
     ("name", "unit", "stored", "message"),
     [
-        ("pr", "mm/day", 0.0028, "1,000 times too small.*look like m/day"),
+        ("pr", "mm/day", 0.0028, "too small.*look like m/day"),
         ("pr", "kg m-2 s-1", 3e-8, "too small.*look like m/s"),
         ("pr", "mm/day", 3e-5, "look like kg m-2 s-1"),
         ("pr", "kg m-2 s-1", 3, "look like mm/day"),
         ("pr", "mm/day", 90, "look like mm/month"),
+        ("pr", "mm/day", 37, "monthly totals"),
+        ("pr", "mm/day", 0.00012, r"look like m/h\."),
         ("pr", "buckets", 3, "not a unit of precipitation"),
         ("tas", "K", 15, "look like degC"),
         ("tas", "degC", 288, "look like K"),
@@ -74,12 +76,47 @@ def test_a_magnitude_that_cannot_be_true_is_refused(files, name, unit, stored, m
         files.open(files.monthly(name=name, unit=unit, values=stored))
 
 
-def test_almost_no_rain_is_believed_of_a_desert_and_not_of_the_alps(files):
+@pytest.mark.parametrize(("rain", "doubt"), [(0.003, "that dry"), (30, "that wet")])
+def test_unusual_rain_is_believed_once_its_units_are_confirmed(files, rain, doubt):
     files.lon, files.lat = np.array([30.0, 31]), np.array([23.0, 24])
-    assert files.series(files.open(files.monthly(name="pr", unit="mm/day", values=0.003)), "pr")[0] > 0
-    files.lat = np.array([46.0, 47])
-    with pytest.raises(InputError, match="too small"):
-        files.open(files.monthly(name="pr", unit="mm/day", values=0.003), "alps.nc")
+    path = files.save(files.monthly(name="pr", unit="mm/day", values=rain))
+    with pytest.raises(InputError, match=f"{doubt}.*--assume pr:units=mm/day"):
+        open_ensemble(path)
+    confirmed = open_ensemble(path, assume="pr:units=mm/day").load()
+    for again in (confirmed, confirmed["pr"], files.save(confirmed, "again.nc")):
+        assert files.series(open_ensemble(again), "pr")[0] == pytest.approx(rain)
+
+
+def test_a_rate_that_was_summed_is_refused_however_dry(files):
+    data = files.monthly(name="pr", unit="mm/day", values=6.2).isel(lat=[3], lon=[0])
+    data["pr"].attrs["cell_methods"] = "time: sum"
+    with pytest.raises(InputError, match=r"summed over time.*pr:units=mm/step"):
+        open_ensemble(path := files.save(data))
+    assert files.series(open_ensemble(path, assume="pr:units=mm/step"), "pr")[0] == pytest.approx(0.2)
+
+
+@pytest.mark.parametrize(
+    ("name", "description", "unit", "stored"),
+    [
+        ("pet", "", "mm/month", 93),
+        ("PET", "", "mm", 93),
+        ("evspsblpot", "", "kg m-2 s-1", 3 / 86400),
+        ("demand", "Reference evapotranspiration", "inches per day", 3 / 25.4),
+        ("pev", "Potential evaporation", "m", 0.003),
+    ],
+)
+def test_potential_evaporation_is_converted_and_its_sign_is_not_guessed(
+    files, name, description, unit, stored
+):
+    data = files.monthly(count=1, name=name, unit=unit, values=stored)
+    data[name].attrs["long_name"] = description
+    ensemble = files.open(data)
+    assert (files.series(ensemble, name)[0], ensemble[name].attrs["units"]) == (pytest.approx(3), "mm/day")
+    path = files.save(data.assign({name: -data[name]}), "down.nc")
+    for given in (path, open_ensemble(path)):
+        with pytest.raises(InputError, match=f"--assume {name}:positive=down"):
+            open_ensemble(given, name)
+    assert files.series(open_ensemble(path, name, assume=f"{name}:positive=down"), name) == pytest.approx(3)
 
 
 @pytest.mark.parametrize("fill", [-999, -9999, 1e20, 9.96921e36])
@@ -174,7 +211,7 @@ def test_a_file_with_no_static_field_says_what_it_has(files):
         (16, 106, "mm/day", 0.005, "too small"),
         (35, -85, "kg m-2 s-1", 4e-8, "look like m/s"),
         (46, 8, "mm", 3, "may be a mean of daily"),
-        (46, 8, "m", 0.08, "not possible"),
+        (46, 8, "m", 0.08, "too large"),
     ],
 )
 def test_rain_that_its_region_cannot_have_is_refused(files, lat, lon, unit, stored, message):
@@ -186,7 +223,7 @@ def test_rain_that_its_region_cannot_have_is_refused(files, lat, lon, unit, stor
 def test_metres_in_steps_of_several_hours_need_their_period(files):
     files.lat, files.lon = 46 + np.arange(2.0), 8 + np.arange(2.0)
     data = files.maps(np.arange(3, 31 * 24, 6), "hours since 2000-01-01", 0.0005, "tp", "m")
-    with pytest.raises(InputError, match="m/h, or each step's total, m/step"):
+    with pytest.raises(InputError, match="m/h or --assume tp:units=m/step"):
         files.open(data)
     for unit, expected in [("m/h", 12), ("m/step", 2)]:
         data["tp"].attrs["units"] = unit

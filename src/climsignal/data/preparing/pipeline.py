@@ -42,10 +42,33 @@ def prepare(
     """An ensemble with the chosen steps applied, lazily, in the order of the arguments.
 
     Anomalies, the global mean and the mask are taken on the data's own cells. So the mean removed is
-    that of the whole globe, and a mean over land holds no sea. `grid` is a cell size in degrees.
+    that of the whole globe, and a mean over land holds no sea.
 
-    `data` is anything that `open_ensemble` takes. Where it is on several grids, each is prepared before
-    they are joined, so that none is regridded twice.
+    Parameters
+    ----------
+    data
+        Anything that `open_ensemble` takes. Each grid is prepared before they are joined, so that none is
+        regridded twice.
+    variables
+        All by default.
+    annual, season
+        Means of whole years, or of a season such as `"DJF"` or `"Sep"`, weighted by days.
+    base
+        The first and last year of the climatology that is subtracted from each run.
+    remove_global_mean
+        Subtract each map's area mean.
+    only
+        Keep cells that are mostly `"land"` or `"sea"`.
+    static
+        The model's land fraction, if the data lack it.
+    grid
+        The cell size in degrees to regrid to, conservatively.
+    regions
+        Take area means over these outlines: a file, `"countries"`, or shapes by name.
+    least_coverage
+        With `grid`, the share of a new cell that must have data.
+    years
+        The first and last year to keep. The base period may lie outside them.
     """
     base = None if base is None else year_pair(base, "base")
     years = None if years is None else year_pair(years, "years")

@@ -1,7 +1,8 @@
 """Users' files and xarray objects as one labelled ensemble.
 
-Each file gives pieces (`arrays`, `tabular`), which are dated, placed, named and converted there. Pieces
-are joined into runs (`joining`), and runs into a lazy dataset (`assembly`).
+Files and objects take one path. `stores` opens them alike. `arrays` and `tabular` cut them into pieces
+(`records`), each of which is dated (`time_axis`), placed (`space`), named (`naming`, `runs`) and converted
+(`values`). `joining` makes runs of the pieces, and `assembly` a lazy dataset of the runs.
 """
 
 import lazy_loader

@@ -1,4 +1,4 @@
-from .collecting import RunsLike as RunsLike
+from .opening import RunsLike as RunsLike
 from .opening import as_ensemble as as_ensemble
 from .opening import open_ensemble as open_ensemble
 from .opening import open_static as open_static

@@ -12,11 +12,11 @@ import xarray as xr
 
 from climsignal.data.axes import annual_axis, monthly_axis, simulation_axis
 from climsignal.data.facts import Facts
-from climsignal.data.periods import annual_mean, with_season
-from climsignal.data.reading.identity import RunId
+from climsignal.data.periods import UNDECLARED, annual_mean, is_undeclared, require_same_months, with_months
+from climsignal.data.reading.base_periods import checked_base
 from climsignal.data.reading.joining import Runs
-from climsignal.data.reading.pieces import FilePiece
-from climsignal.data.reading.series import RunSeries, StepReader
+from climsignal.data.reading.records import FilePiece, RunSeries, StepReader
+from climsignal.data.reading.runs import RunId
 from climsignal.data.variables import VARIABLES
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import notify
@@ -45,9 +45,15 @@ def assemble(runs: Runs, static: Sequence[FilePiece], each: Step | None = None) 
             groups[series.cells, series.annual][run][name] = series
     labels = _labels(runs)
     parts = [_ensemble(group, labels, attributes, static) for group in groups.values()]
+    examples = [next(iter(next(iter(group.values())).values())).pieces[0] for group in groups.values()]
+    require_same_months({str(piece.path): part for piece, part in zip(examples, parts, strict=True)})
+    facts = Facts.joined(piece.facts for piece in every)
+    for part in parts if every[0].timing.frequency != "undated" else ():
+        for key, field in part.data_vars.variables.items():
+            if "anomaly" in field.attrs and "time" in field.dims:
+                field.attrs["anomaly"] = checked_base(part, str(key), field.attrs["anomaly"], facts.emulated)
     if each is not None:
         parts = [each(part) for part in parts]
-    examples = [next(iter(next(iter(group.values())).values())).pieces[0] for group in groups.values()]
     ensemble = (
         parts[0]
         if len(parts) == 1
@@ -55,7 +61,7 @@ def assemble(runs: Runs, static: Sequence[FilePiece], each: Step | None = None) 
     )
     if any(piece.extrapolated is not None for piece in every):
         ensemble = ensemble.assign_coords(extrapolated=_extrapolated(runs, ensemble["year"].values))
-    return Facts.joined(piece.facts for piece in every).onto(ensemble)
+    return facts.onto(with_months(ensemble, UNDECLARED) if any(map(is_undeclared, parts)) else ensemble)
 
 
 def _extrapolated(runs: Runs, years: np.ndarray) -> xr.Variable:
@@ -63,17 +69,28 @@ def _extrapolated(runs: Runs, years: np.ndarray) -> xr.Variable:
         [year for series in held.values() for piece in series.pieces for year in piece.extrapolated or ()]
         for held in runs.values()
     )
-    flags = [np.isin(years, own) for own in marked]
+    flags = [np.isin(years, listed) for listed in marked]
     return xr.Variable(("simulation", "time"), flags, {"long_name": "Outside what training covered"})
 
 
 def static_fields(pieces: Sequence[FilePiece], cells: Cells) -> dict[str, xr.Variable]:
     """Relief and land fraction on `cells`."""
     here = [piece for piece in pieces if piece.cells is cells]
-    return {
+    fields = {
         name: _fullest([piece for piece in here if piece.variable == name])
         for name in sorted({piece.variable for piece in here})
     }
+    if are_spoilt(fields):
+        notify(f"Arithmetic has changed {' and '.join(fields)}, or they are blank. They are left out.")
+        return {}
+    return fields
+
+
+def are_spoilt(static: Mapping[str, xr.Variable]) -> bool:
+    """Arithmetic on a whole dataset changes its relief and land fraction too."""
+    land = static.get("sftlf")
+    blank = bool(static) and all(field.size > 20 and not field.fillna(0).any() for field in static.values())
+    return blank or (land is not None and bool(land.min() < -1e-3 or land.max() > 1.001))
 
 
 def _fullest(pieces: Sequence[FilePiece]) -> xr.Variable:
@@ -97,10 +114,10 @@ def _variable_attributes(runs: Runs) -> dict[str, dict[str, str]]:
                 model = first.setdefault(name, piece)
                 # A table's areas are those of its surface. On a grid, any file may say it for all.
                 for key in (*_MUST_AGREE, *["surface"] * has_named_regions(piece.cells)):
-                    one, other = (item.attributes.get(key, "") for item in (model, piece))
-                    if one.replace(" ", "") != other.replace(" ", ""):
+                    expected, other = (item.attributes.get(key, "") for item in (model, piece))
+                    if expected.replace(" ", "") != other.replace(" ", ""):
                         raise InputError(
-                            f"{name} differs in its `{key}` between {model.path} ({one or 'none'}) and "
+                            f"{name} differs in its `{key}` between {model.path} ({expected or 'none'}) and "
                             f"{piece.path} ({other or 'none'}). Read the two separately."
                         )
     for name in first:
@@ -114,15 +131,20 @@ def _variable_attributes(runs: Runs) -> dict[str, dict[str, str]]:
 def _check_seasons(pieces: Sequence[FilePiece]) -> None:
     examples = {piece.timing.season: piece for piece in pieces}
     if len(examples) > 1:
-        held = " and ".join(f"{piece.path} ({season or 'all year'})" for season, piece in examples.items())
-        raise InputError(f"{held} cover different parts of the year. Read them separately.")
+        held = " and ".join(f"{piece.path} ({season or 'no season'})" for season, piece in examples.items())
+        raise InputError(
+            f"{held} cover different parts of the year. Read them separately. If one does not name its "
+            "season: --assume season=INITIALS."
+        )
 
 
 def _labels(runs: Runs) -> dict[RunId, str]:
     """The files' own names for their simulations, if every run has a distinct one."""
-    own = {run: next(iter(variables.values())).pieces[-1].label for run, variables in runs.items()}
-    if len(set(own.values()) - {""}) == len(runs) and not all(label.isdecimal() for label in own.values()):
-        return own
+    given = {run: next(iter(variables.values())).pieces[-1].label for run, variables in runs.items()}
+    if len(set(given.values()) - {""}) == len(runs) and not all(
+        label.isdecimal() for label in given.values()
+    ):
+        return given
     return {
         run: "_".join(filter(None, run)) or next(iter(runs[run].values())).pieces[0].name_hint or "run"
         for run in runs
@@ -153,11 +175,14 @@ def _ensemble(
         **cells.grid.copy(deep=True).variables,
     }
     dims = ("simulation", "time", *cells.dims)
+    if taken := set(attributes) & {*coordinates, *dims, "bnds", "month"}:
+        path = every[0].pieces[0].path
+        raise InputError(f"{path} has a variable called {min(taken)}, as a coordinate is. Rename it.")
     fields = {
         name: xr.Variable(
-            dims, _lazy(name, [variables.get(name) for variables in runs.values()], edges, cells), dict(own)
+            dims, _lazy(name, [variables.get(name) for variables in runs.values()], edges, cells), dict(about)
         )
-        for name, own in attributes.items()
+        for name, about in attributes.items()
         if any(name in variables for variables in runs.values())
     }
     fixed = static_fields(static, cells)
@@ -169,7 +194,9 @@ def _ensemble(
             ):
                 field.attrs["surface"] = surface
     ensemble = xr.Dataset(fields | fixed, coordinates)
-    return with_season(ensemble, timing.season) if timing.season else ensemble
+    if any(piece.timing.undeclared for series in every for piece in series.pieces):
+        return with_months(ensemble, UNDECLARED)
+    return with_months(ensemble, {"season": timing.season}) if timing.season else ensemble
 
 
 def _surface_by_mask(series: RunSeries, land: np.ndarray) -> str:
@@ -237,11 +264,12 @@ def _made_alike(parts: list[xr.Dataset], examples: Sequence[FilePiece]) -> list[
     return moved
 
 
-def _same_domain(one: Cells, other: Cells) -> bool:
+def _same_domain(first: Cells, second: Cells) -> bool:
     """Judged by size and centre, loosely enough that an ocean grid counts as global."""
-    sizes = [cells.area.sum() for cells in (one, other)]
+    sizes = [cells.area.sum() for cells in (first, second)]
     centres = [
-        np.nansum(cells.positions * cells.area[:, None], axis=0) / cells.area.sum() for cells in (one, other)
+        np.nansum(cells.positions * cells.area[:, None], axis=0) / cells.area.sum()
+        for cells in (first, second)
     ]
     radius = np.sqrt(max(sizes) / np.pi) / EARTH_RADIUS_M
     return bool(min(sizes) > 0.6 * max(sizes) and np.linalg.norm(centres[0] - centres[1]) < 0.25 * radius)
@@ -254,11 +282,11 @@ def _combined(parts: list[xr.Dataset], held: Sequence[Runs], labels: Mapping[Run
         part["year"].values * 12 + part["month"].values - 1 if monthly else part["year"].values
         for part in parts
     ]
-    every = np.arange(min(own[0] for own in steps), max(own[-1] for own in steps) + 1)
+    every = np.arange(min(held[0] for held in steps), max(held[-1] for held in steps) + 1)
     rows: dict[str, dict[RunId, xr.Variable]] = defaultdict(dict)
     calendars = {}
-    for part, runs, own in zip(parts, held, steps, strict=True):
-        filled = part.drop_vars(list(part.coords)).assign_coords(time=own).reindex(time=every)
+    for part, runs, numbers in zip(parts, held, steps, strict=True):
+        filled = part.drop_vars(list(part.coords)).assign_coords(time=numbers).reindex(time=every)
         for index, (run, names) in enumerate(runs.items()):
             calendars[run] = str(part["calendar"].values[index])
             for name in names:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from climsignal.data.reading.reference_regions import AR6_REGIONS
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import notify
 from climsignal.sphere import areas
@@ -17,6 +16,71 @@ from climsignal.sphere.cells import Cells, unit_vectors
 _LAT = {"units": "degrees_north", "standard_name": "latitude"}
 _LON = {"units": "degrees_east", "standard_name": "longitude"}
 _AREA = {"units": "m2"}
+# The IPCC AR6 reference regions, for tables that give only their acronyms. The figures are those of
+# `region_cells` and `land_fraction` for the version 4 corners that the IPCC Atlas publishes (Iturbide et al.
+# 2020, doi:10.5194/essd-12-2959-2020; CC BY 4.0).
+# Latitude and longitude of the centre, area in millions of km², and the share of that which is land.
+# No share is quite 0 or 1, so that a region with a value always has some weight.
+AR6_REGIONS: dict[str, tuple[float, float, float, float]] = {
+    "GIC": (71.9, -37.8, 4.739, 0.4894),
+    "NWN": (63.6, -132.7, 7.464, 0.7216),
+    "NEN": (62.4, -79.5, 7.621, 0.5947),
+    "WNA": (42.3, -115.6, 3.134, 0.8677),
+    "CNA": (39.2, -96.8, 2.929, 0.9396),
+    "ENA": (39.4, -77.4, 5.681, 0.5940),
+    "NCA": (26.5, -105.5, 3.167, 0.6318),
+    "SCA": (13.9, -88.6, 3.865, 0.2575),
+    "CAR": (18.6, -72.3, 3.042, 0.0775),
+    "NWS": (-2.6, -77.1, 3.134, 0.6600),
+    "NSA": (1.8, -61.2, 5.276, 0.8351),
+    "NES": (-9.9, -42.0, 3.877, 0.6994),
+    "SAM": (-13.8, -60.5, 2.997, 0.9999),
+    "SWS": (-30.1, -72.7, 2.618, 0.3987),
+    "SES": (-28.7, -55.4, 5.030, 0.7547),
+    "SSA": (-48.7, -65.9, 2.523, 0.3029),
+    "NEU": (62.9, 10.0, 4.974, 0.4142),
+    "WCE": (51.1, 19.8, 3.779, 0.8863),
+    "EEU": (54.4, 50.0, 2.822, 0.9998),
+    "MED": (38.2, 15.0, 7.336, 0.5634),
+    "SAH": (22.9, 8.9, 10.054, 0.8953),
+    "WAF": (9.2, -2.2, 4.346, 0.7147),
+    "CAF": (1.4, 18.4, 5.127, 0.9099),
+    "NEAF": (8.5, 39.2, 3.586, 0.8521),
+    "SEAF": (-3.9, 36.7, 2.953, 0.7106),
+    "WSAF": (-22.7, 16.5, 4.988, 0.5854),
+    "ESAF": (-20.3, 32.8, 4.107, 0.6967),
+    "MDG": (-19.7, 46.9, 2.297, 0.2592),
+    "RAR": (75.3, 114.6, 7.344, 0.6119),
+    "WSB": (54.6, 75.0, 4.234, 0.9999),
+    "ESB": (54.8, 110.0, 5.645, 0.9999),
+    "RFE": (56.5, 148.9, 5.149, 0.5221),
+    "WCA": (36.9, 57.4, 5.576, 0.9758),
+    "ECA": (41.6, 93.7, 2.790, 0.9999),
+    "TIB": (32.5, 87.5, 2.346, 0.9999),
+    "EAS": (32.6, 121.1, 9.470, 0.5372),
+    "ARP": (22.2, 47.1, 3.410, 0.8083),
+    "SAS": (22.0, 79.8, 5.280, 0.7944),
+    "SEA": (3.5, 116.1, 16.141, 0.2586),
+    "NAU": (-15.4, 132.5, 5.368, 0.3041),
+    "CAU": (-25.5, 128.1, 4.058, 0.8750),
+    "EAU": (-27.7, 150.5, 1.600, 0.6301),
+    "SAU": (-38.0, 134.1, 5.124, 0.2987),
+    "NZ": (-39.8, 167.5, 4.712, 0.0563),
+    "EAN": (-81.4, 82.6, 15.326, 0.7196),
+    "WAN": (-77.9, -107.1, 5.290, 0.5271),
+    "ARO": (88.9, 128.1, 6.292, 0.0126),
+    "NPO": (31.2, -167.5, 51.680, 0.0008),
+    "EPO": (-1.3, -151.5, 28.940, 0.0033),
+    "SPO": (-34.7, -136.2, 53.308, 0.0012),
+    "NAO": (33.1, -39.3, 24.508, 0.0007),
+    "EAO": (-1.3, -19.3, 9.291, 0.0003),
+    "SAO": (-30.0, -20.1, 19.529, 0.0001),
+    "ARS": (13.7, 63.7, 3.201, 0.0012),
+    "BOB": (12.4, 87.7, 1.507, 0.0310),
+    "EIO": (-1.7, 70.2, 9.547, 0.0021),
+    "SIO": (-24.7, 78.0, 18.558, 0.0003),
+    "SOO": (-74.1, 57.9, 51.413, 0.0005),
+}
 
 
 def check_places(lat: np.ndarray, lon: np.ndarray, path: Path) -> None:
@@ -58,6 +122,18 @@ def _encloses(bounds: np.ndarray | None, centres: np.ndarray) -> bool:
     whole_circle = np.ptp(bounds, axis=1) >= 180
     inside = (offsets[:, 0] <= 1e-3) & (offsets[:, 1] >= -1e-3) & (np.ptp(offsets, axis=1) > 0)
     return bool((inside | whole_circle).all())
+
+
+def is_evenly_spaced(centres: np.ndarray) -> bool:
+    steps = np.abs(np.diff(centres))
+    return bool(len(steps) and steps.max() < 1.6 * steps.min())
+
+
+def bounds_fit(bounds: np.ndarray, centres: np.ndarray) -> bool:
+    """Whether evenly spaced cells are as wide as their spacing, which `coarsen` and `interp` undo."""
+    if len(centres) < 3 or not is_evenly_spaced(centres):
+        return True
+    return bool(np.isclose(np.median(np.ptp(bounds, axis=1)), np.median(np.abs(np.diff(centres))), rtol=0.1))
 
 
 @lru_cache(maxsize=8)

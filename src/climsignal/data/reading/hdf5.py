@@ -20,7 +20,7 @@ import numpy as np
 import xarray as xr
 from zlib_ng import zlib_ng
 
-from climsignal.data.reading.pieces import Records
+from climsignal.data.reading.records import Records
 from climsignal.data.reading.stores import LEAST_FILL_VALUE, explained
 
 _SHUFFLE, _DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE

@@ -1,16 +1,25 @@
 """Sort pieces into runs, and join each variable's records into months or years."""
 
+import os
+import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 
 from climsignal.data.assumptions import assumed, how_to_assume
-from climsignal.data.reading.distinguishing import newest_versions, told_apart
-from climsignal.data.reading.identity import RunId
-from climsignal.data.reading.pieces import FilePiece, batches
-from climsignal.data.reading.series import RunSeries, Segment, span_labels
+from climsignal.data.reading.records import (
+    FilePiece,
+    RunSeries,
+    Segment,
+    batches,
+    filled_records,
+    span_labels,
+)
+from climsignal.data.reading.runs import RunId, in_folder
 from climsignal.data.reading.timing import step_label
 from climsignal.data.variables import SUMS
 from climsignal.runtime.errors import InputError
@@ -24,6 +33,7 @@ _PACKING = 1e-4
 
 Held = dict[str, list[FilePiece]]
 Runs = dict[RunId, dict[str, RunSeries]]
+_VERSION = re.compile(r"(?<![a-zA-Z0-9])[vd]((?:19|20)\d{6}(?![a-zA-Z0-9])|(?<=/v)\d\d?(?=/))")
 
 
 def join(pieces: Sequence[FilePiece], wanted: Collection[str] | None) -> Runs:
@@ -32,24 +42,24 @@ def join(pieces: Sequence[FilePiece], wanted: Collection[str] | None) -> Runs:
     A historical run that any scenario continues is no run of its own.
     """
     runs: dict[RunId, Held] = defaultdict(lambda: defaultdict(list))
-    for piece in newest_versions(told_apart(pieces)):
+    for piece in _newest_versions(_named_by_path(_named_by_folder(_qualified(pieces)))):
         runs[piece.run][piece.variable].append(piece)
     parents = {run: parent for run in runs if (parent := _parent(run, runs)) is not None}
     histories = {parent for parent in parents.values() if parent.scenario in ("historical", "esm-hist")}
 
     def whole(run: RunId, descendants: tuple[RunId, ...] = ()) -> Held:
-        own, parent = runs[run], parents.get(run)
+        held, parent = runs[run], parents.get(run)
         if parent is None or parent in descendants:
-            return own
+            return held
         past = whole(parent, (*descendants, run))
         return {
-            name: _spliced(past.get(name, []), own.get(name, []), parent not in histories)
-            for name in dict.fromkeys([*own, *(past if parent in histories else ())])
+            name: _spliced(past.get(name, []), held.get(name, []), parent not in histories)
+            for name in dict.fromkeys([*held, *(past if parent in histories else ())])
         }
 
     return {
         run: _with_sums(
-            run, {name: _series(run, name, own) for name, own in whole(run).items()}, wanted or ()
+            run, {name: _series(run, name, held) for name, held in whole(run).items()}, wanted or ()
         )
         for run in runs
         if run not in histories
@@ -58,7 +68,7 @@ def join(pieces: Sequence[FilePiece], wanted: Collection[str] | None) -> Runs:
 
 def _parent(run: RunId, runs: Mapping[RunId, Held]) -> RunId | None:
     """The same member comes before the one that the file names, for many files name the first by mistake."""
-    stated = next((piece.parent for own in runs[run].values() for piece in own if piece.parent), None)
+    stated = next((piece.parent for held in runs[run].values() for piece in held if piece.parent), None)
     branches = (
         [run._replace(scenario=stated.scenario), run._replace(scenario=stated.scenario, member=stated.member)]
         if stated
@@ -82,16 +92,13 @@ def _spliced(past: list[FilePiece], future: list[FilePiece], branches: bool) -> 
         start = min(piece.span[0] for piece in future)
         past = [piece.only(piece.timing.start < start) for piece in past if piece.span[0] < start]
         if past:
-            own, parent = future[0].run.scenario, past[-1].run.scenario
-            notify(f"{own} branches from another scenario, so the earlier years of {parent} go before it.")
+            branch, parent = future[0].run.scenario, past[-1].run.scenario
+            notify(f"{branch} branches from another scenario, so the earlier years of {parent} go before it.")
     return past + future
 
 
 def _without_empty_records(piece: FilePiece) -> FilePiece:
-    rows = np.arange(len(piece.timing.start))
-    filled = np.concatenate(
-        [np.isfinite(piece.read(rows[some])).any(axis=1) for some in batches(len(rows), len(piece.cells))]
-    )
+    filled = filled_records(piece.read, len(piece.timing.start), len(piece.cells))
     filled &= np.isfinite(piece.timing.start)
     return piece.only(filled) if filled.any() else piece
 
@@ -166,7 +173,7 @@ def _claim(piece: FilePiece) -> _Claim:
             )
         used = rows[np.searchsorted(start[rows], start[doubled])]
         pairs = zip(doubled[:, None], used[:, None], strict=True)
-        differs = np.array([not _same_values(piece, one, piece, other) for one, other in pairs])
+        differs = np.array([not _same_values(piece, row, piece, twin) for row, twin in pairs])
         if not differs.any():
             notify(f"{piece.path.name} holds {_when(piece, start[doubled])} twice, with the same values.")
         elif (choice := _choice_of_repeats(piece)) == "first":
@@ -181,7 +188,7 @@ def _claim(piece: FilePiece) -> _Claim:
 
 
 def _choice_of_repeats(piece: FilePiece) -> str:
-    return assumed(piece.path).get("repeats", "").lower()
+    return assumed(piece.path, key="repeats").get("repeats", "")
 
 
 def _when(piece: FilePiece, starts: np.ndarray) -> str:
@@ -195,15 +202,15 @@ def _without_overlaps(run: RunId, name: str, claims: list[_Claim]) -> list[_Clai
     kept: list[_Claim] = []
     reaching: list[int] = []
     for claim in claims:
-        own, begins = claim, claim.piece.span[0]
+        rest, begins = claim, claim.piece.span[0]
         reaching = [
             index for index in reaching if len(kept[index].rows) and kept[index].end[-1] > begins + _TOUCHING
         ]
         for index in reaching:
-            if len(own.rows):
-                kept[index], own = _settled(run, name, kept[index], own)
+            if len(rest.rows):
+                kept[index], rest = _settled(run, name, kept[index], rest)
         reaching.append(len(kept))
-        kept.append(own)
+        kept.append(rest)
     return [claim for claim in kept if len(claim.rows)]
 
 
@@ -234,7 +241,7 @@ def _settled(run: RunId, name: str, earlier: _Claim, later: _Claim) -> tuple[_Cl
 
 
 def _is_seam(earlier: _Claim, later: _Claim, lost: np.ndarray) -> bool:
-    """Whether two files share one month at their join, and it differs no more than its weather does.
+    """Whether two files share one month at their join, which differs no more than from year to year.
 
     HadGEM2-ES's scenarios were extended so, from December 2099.
     """
@@ -246,9 +253,9 @@ def _is_seam(earlier: _Claim, later: _Claim, lost: np.ndarray) -> bool:
     return bool(later.start[0] == earlier.start[-1] and 0 < changes[-1] <= 4 * changes[:-1].max())
 
 
-def _same_values(one: FilePiece, rows: np.ndarray, other: FilePiece, other_rows: np.ndarray) -> bool:
-    for some in batches(len(rows), len(one.cells)):
-        values, others = one.read(rows[some]), other.read(other_rows[some])
+def _same_values(piece: FilePiece, rows: np.ndarray, other: FilePiece, other_rows: np.ndarray) -> bool:
+    for some in batches(len(rows), len(piece.cells)):
+        values, others = piece.read(rows[some]), other.read(other_rows[some])
         spread = np.nan_to_num(np.fmax.reduce(values, axis=None) - np.fmin.reduce(values, axis=None))
         if not np.allclose(values, others, rtol=1e-6, atol=_PACKING * spread, equal_nan=True):
             return False
@@ -315,3 +322,104 @@ def _sum(run: RunId, total: str, terms: dict[str, RunSeries]) -> RunSeries:
         when = span_labels(lone, added.annual)
         notify(f"{run} has only one of {' and '.join(terms)} for {when}, so {total} is missing there.")
     return added
+
+
+def _newest_versions(pieces: Sequence[FilePiece]) -> list[FilePiece]:
+    """ESGF publishes a corrected dataset whole, under a folder such as v20200101, and may slice it anew."""
+    version = cache(_version)
+    datasets = defaultdict(list)
+    for piece in pieces:
+        datasets[piece.run, piece.variable, piece.timing.frequency].append(piece)
+    superseded: set[FilePiece] = set()
+    for (run, name, _), held in datasets.items():
+        versions = {version(piece.path) for piece in held}
+        if len(versions) > 1 and 0 not in versions:
+            superseded.update(piece for piece in held if version(piece.path) != max(versions))
+            older = ", ".join(f"v{number}" for number in sorted(versions)[:-1])
+            notify(f"{name} of {run} is read from its newest version, v{max(versions)}, not from {older}.")
+    return [piece for piece in pieces if piece not in superseded]
+
+
+def _version(path: Path) -> int:
+    """The date in the path, or the number of a folder such as v2; else 0."""
+    return int(["0", *_VERSION.findall(path.resolve().as_posix())][-1])
+
+
+def _qualified(pieces: Sequence[FilePiece]) -> list[FilePiece]:
+    """Where files of one model and variable differ in their qualifier, it joins the model's name."""
+    seen = defaultdict(set)
+    for piece in pieces:
+        seen[piece.run.model, piece.variable].add(piece.qualifier)
+    split = {model for (model, _), qualifiers in seen.items() if len(qualifiers - {""}) > 1}
+    return [
+        replace(piece, run=piece.run._replace(model=f"{piece.qualifier}_{piece.run.model}"))
+        if piece.qualifier and piece.run.model in split
+        else piece
+        for piece in pieces
+    ]
+
+
+def _named_by_folder(pieces: Sequence[FilePiece]) -> Sequence[FilePiece]:
+    """Files that name no model are different runs if they are in different folders."""
+    unnamed = {piece: piece.folder.resolve() for piece in pieces if piece.folder and not piece.run.model}
+    if len(set(unnamed.values())) < 2:
+        return pieces
+    top, variables = os.path.commonpath(list(unnamed.values())), {piece.variable for piece in pieces}
+    runs = {
+        piece: in_folder(piece.run, folder.relative_to(top).as_posix().strip("."), variables)
+        for piece, folder in unnamed.items()
+    }
+    if named := sorted({str(run) for piece, run in runs.items() if run != piece.run}):
+        notify(
+            f"Some files name no climate model, so their folders name their runs, as in {named[0]}. "
+            f"To read them without regard to folders, name the model: {how_to_assume('model=NAME')}."
+        )
+    return [replace(piece, run=runs[piece]) if piece in runs else piece for piece in pieces]
+
+
+def _named_by_path(pieces: Sequence[FilePiece]) -> list[FilePiece]:
+    """Files that do not say which run they are, and cover the same years, are runs named by their paths."""
+    vague: dict[RunId, list[FilePiece]] = defaultdict(list)
+    for piece in pieces:
+        if not all(piece.run):
+            vague[piece.run].append(piece)
+    renamed: dict[FilePiece, RunId] = {}
+    for run, group in vague.items():
+        names, folders = (
+            [piece.name_hint for piece in group],
+            [piece.path.resolve().parent.name for piece in group],
+        )
+        places = ["_".join(filter(None, pair)) for pair in zip(folders, names, strict=True)]
+        example = group[0].path.name
+        if _compete(group, places):
+            notify(f"Files such as {example} do not say which run they are, so their paths name the runs.")
+            hints = next((hints for hints in (names, folders) if _separate(group, places, hints)), places)
+            blank = next(key for key in ("scenario", "member", "model") if not getattr(run, key))
+            renamed |= {
+                piece: run._replace(**{blank: hint}) for piece, hint in zip(group, hints, strict=True)
+            }
+        elif len({(piece.variable, piece.name_hint) for piece in group}) > len(
+            {piece.variable for piece in group}
+        ):
+            notify(f"{example} and the files that follow it in time are joined as one run.")
+    return [replace(piece, run=renamed[piece]) if piece in renamed else piece for piece in pieces]
+
+
+def _separate(pieces: Sequence[FilePiece], places: Sequence[str], hints: Sequence[str]) -> bool:
+    """Whether no files that share a hint compete."""
+    groups = defaultdict(list)
+    for piece, place, hint in zip(pieces, places, hints, strict=True):
+        groups[hint].append((piece, place))
+    return not any(_compete(*zip(*group, strict=True)) for group in groups.values())
+
+
+def _compete(pieces: Sequence[FilePiece], hints: Sequence[str]) -> bool:
+    """Whether differently named files share more of a variable than the seam between two slices."""
+    spans = sorted((piece.variable, *piece.span, hint) for piece, hint in zip(pieces, hints, strict=True))
+    reach: dict[str, tuple[float, str]] = {}
+    for variable, start, end, hint in spans:
+        furthest, holder = reach.get(variable, (start, hint))
+        if holder != hint and min(end, furthest) - start > min(12, (end - start) / 2):
+            return True
+        reach[variable] = max((furthest, holder), (end, hint))
+    return False

@@ -42,6 +42,9 @@ _DESCRIPTIONS = {
     r"temp\w* anom|(?=.*temp).*(?:\b(?:2|1\.5)[ -]?m(?:et\w+)?\b|near.surface|\bair\b)": "tas",
     r"precipitation": "pr",
 }
+_POTENTIAL_EVAPORATION = re.compile(
+    r"^(pet|pev|pevap|potevap|evspsblpot|et[o0]|etref) |(potential|reference)[ _](crop[ _])?evap", re.I
+)
 _UPPER_AIR = re.compile(r"ta\d*|t\d{3,4}|ta_.*", re.I)
 _DESCRIBING = ("long_name", "standard_name", "description", "title", "var_desc", "units")
 _TITLES = ("title", "Title", "TITLE", "long_name", "summary", "description")
@@ -67,6 +70,8 @@ class Choice:
     stored: str
     name: str
     meaning: str
+    asked: bool = False
+    """The user named it."""
 
 
 def wanted_names(variables: str | Sequence[str] | None) -> Wanted | None:
@@ -123,12 +128,13 @@ def choose(known_as: Mapping[str, str], wanted: Wanted | None) -> list[Choice]:
     for name in dict.fromkeys([*wanted, *parts, *STATIC]):
         spelled = [stored for stored in known_as if stored == wanted.get(name) and name in VARIABLES]
         if spelled:
-            chosen.append(Choice(spelled[0], name, name))
+            chosen.append(Choice(spelled[0], name, name, True))
             continue
         matches = [stored for stored, known in known_as.items() if known == name]
         matches = matches or [stored for stored in known_as if stored.lower() == name.lower()]
         for stored in matches[:1]:
-            chosen.append(Choice(stored, name, known_as[stored] if known_as[stored] in VARIABLES else ""))
+            meaning = known_as[stored] if known_as[stored] in VARIABLES else ""
+            chosen.append(Choice(stored, name, meaning, name in wanted))
     return chosen
 
 
@@ -148,6 +154,12 @@ def quantity_of(choice: Choice) -> Quantity | None:
     ):
         return VARIABLES[name].quantity
     return None
+
+
+def is_potential_evaporation(stored: str, attributes: Mapping[str, object]) -> bool:
+    """It keeps the file's name for it, since a study names it and models have no common one."""
+    described = " ".join(str(attributes.get(key, "")) for key in ("long_name", "standard_name"))
+    return bool(_POTENTIAL_EVAPORATION.search(f"{stored} {described}"))
 
 
 def anomaly_base(stored: str, attributes: Mapping[str, object], file_attributes: Mapping[str, object]) -> str:

@@ -1,4 +1,4 @@
-"""Open NetCDF files and Zarr stores, and read records from them later, in any process."""
+"""Open NetCDF files, Zarr stores and xarray objects alike, and read their records later, in any process."""
 
 import mmap
 import threading
@@ -11,12 +11,15 @@ from pathlib import Path
 from typing import Any, Literal
 from uuid import uuid4
 
+import cftime
 import netCDF4
 import numpy as np
 import xarray as xr
 from cf_xarray.criteria import coordinate_criteria
 from scipy.io import netcdf_file
 
+from climsignal.data.facts import Facts
+from climsignal.data.periods import months_attributes
 from climsignal.runtime.errors import InputError
 
 # No climate value is this large, and many files use such a fill value without declaring it.
@@ -40,6 +43,12 @@ _AS_STORED: dict[str, Any] = {
 }
 # NetCDF files are closed after each read, to free their chunk caches. No other thread may be reading then.
 _ONE_AT_A_TIME = threading.RLock()
+Objects = xr.Dataset | xr.DataArray | xr.DataTree | Mapping[str, Any]
+
+_MOVED_BY_DECODING = ("bounds", "climatology", "grid_mapping", "cell_measures")
+_PACKING = {"_FillValue", "missing_value", "scale_factor", "add_offset"}
+_VALID_RANGE = ("valid_range", "valid_min", "valid_max")
+_EPOCH = "seconds since 1970-01-01"
 
 
 @dataclass(frozen=True, eq=False)
@@ -207,6 +216,12 @@ def attribute(holder: xr.Dataset | xr.Variable, *names: str) -> str:
     return next(filter(None, (str(holder.attrs.get(name, "")).strip() for name in names)), "")
 
 
+def is_prepared(dataset: xr.Dataset) -> bool:
+    """Whether it has the coordinates that climsignal gives an ensemble, whatever was done to it since."""
+    names = set(dataset.variables)
+    return "area" in names and bool({"simulation", "calendar"} & names or {"time", "year"} <= names)
+
+
 def is_cf_axis(variable: xr.Variable, axis: str) -> bool:
     """Whether the attributes mark `latitude`, `longitude` or `time`, by CF or by an older convention."""
     return any(
@@ -271,4 +286,90 @@ def _loaded(variable: xr.Variable, file: tuple[Path, Callable[[], None]] | None)
     with nullcontext() if path.is_dir() else _ONE_AT_A_TIME, explained(path):
         variable = variable.compute()
         close()
+    return variable
+
+
+def memory_stores(runs: Objects, name: str | None, number: int | None) -> list[Store]:
+    """One store for each dataset that holds data. `name` is for a DataArray that has none.
+
+    `number` is the object's place in a list of several.
+    """
+    groups = {key: as_stored(dataset) for key, dataset in _datasets(runs, "", name)}
+    stores = group_stores(Path(f"{type(runs).__name__}{number or ''}"), groups)
+    if not stores:
+        raise InputError(
+            f"The {type(runs).__name__} holds no variables. Check the selection that made it; "
+            "a file with groups opens with xarray.open_datatree."
+        )
+    return stores
+
+
+def _datasets(runs: Any, key: str, name: str | None) -> Iterator[tuple[str, xr.Dataset]]:
+    if isinstance(runs, xr.Dataset | xr.DataArray):
+        yield key, as_dataset(runs, name)
+    elif isinstance(runs, xr.DataTree):
+        for node in runs.subtree:
+            yield f"{key}{node.path}".rstrip("/"), node.to_dataset()
+    elif isinstance(runs, Mapping):
+        for child, item in runs.items():
+            label = "/".join(map(str, child)) if isinstance(child, tuple) else child
+            yield from _datasets(item, f"{key}/{label}", name)
+    else:
+        raise InputError(
+            f"The entry {key.lstrip('/')!r} is a {type(runs).__name__}. "
+            "Give a Dataset or a DataArray for each key."
+        )
+
+
+def as_dataset(data: xr.Dataset | xr.DataArray, name: str | None) -> xr.Dataset:
+    """With packed values unpacked, and indexes of several levels as plain coordinates."""
+    if isinstance(data, xr.DataArray):
+        if data.name is None and name is None:
+            raise InputError("The DataArray has no name. Say what it holds, as in `array.rename('tas')`.")
+        source = data.encoding.get("source")
+        data = data.to_dataset(name=name if data.name is None else data.name)
+        data.encoding = {"source": source} if source else {}
+    if any(_PACKING & set(variable.attrs) for variable in data.variables.values()):
+        data = xr.decode_cf(data, decode_times=False, decode_timedelta=False)
+    data = data.assign_attrs(months_attributes(data) | Facts.of(data).attributes())
+    stacked = [dim for dim in data.dims if dim in data.xindexes and data.xindexes.is_multi(dim)]
+    return data.reset_index(stacked) if stacked else data
+
+
+def as_stored(dataset: xr.Dataset) -> xr.Dataset:
+    """Dates as numbers, and CF's links between variables back in their attributes."""
+    variables = {}
+    for name, variable in dataset.variables.items():
+        encoding = variable.encoding
+        attributes = {key: encoding[key] for key in _MOVED_BY_DECODING if key in encoding} | variable.attrs
+        if "dtype" not in encoding:  # Arithmetic keeps attributes that then describe other values.
+            attributes = {key: value for key, value in attributes.items() if key not in _VALID_RANGE}
+        if name in dataset.data_vars:
+            linked = (
+                key for key, item in dataset.coords.variables.items() if set(item.dims) <= set(variable.dims)
+            )
+            attributes["coordinates"] = " ".join(map(str, linked))
+        stored = variables[str(name)] = _dates_as_numbers(variable.to_base_variable())
+        stored.attrs = attributes | ({} if stored.dtype == variable.dtype else stored.attrs)
+    attributes = {str(key).removeprefix("intake_esm_attrs:"): value for key, value in dataset.attrs.items()}
+    stored_dataset = xr.Dataset(
+        coords=xr.Coordinates({key: item for key, item in variables.items() if key in dataset.coords}, {}),
+        attrs=attributes | dataset.attrs,
+    ).assign({key: item for key, item in variables.items() if key not in dataset.coords})
+    stored_dataset.encoding = dataset.encoding
+    return stored_dataset
+
+
+def _dates_as_numbers(variable: xr.Variable) -> xr.Variable:
+    if variable.dtype.kind == "M":
+        seconds = (variable.values - np.datetime64("1970-01-01")) / np.timedelta64(1, "s")
+        calendar = variable.encoding.get("calendar", "proleptic_gregorian")
+        calendar = calendar if calendar in ("standard", "gregorian") else "proleptic_gregorian"
+        return xr.Variable(variable.dims, seconds, {"units": _EPOCH, "calendar": calendar})
+    if variable.dtype == object and variable.size:
+        dates = variable.values
+        if isinstance(first := dates.flat[0], cftime.datetime):
+            units = f"seconds since {first.year:04d}-01-01"
+            seconds = np.asarray(cftime.date2num(dates, units, first.calendar), float)
+            return xr.Variable(variable.dims, seconds, {"units": units, "calendar": first.calendar})
     return variable

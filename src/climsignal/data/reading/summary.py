@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from climsignal.data.assumptions import how_to_assume
 from climsignal.data.facts import Facts, VariableFacts
+from climsignal.data.periods import is_undeclared
 from climsignal.data.reading.assembly import assemble
-from climsignal.data.reading.collecting import RunsLike, collect
 from climsignal.data.reading.joining import join
 from climsignal.data.reading.naming import wanted_names
-from climsignal.data.reading.opening import dated_runs
-from climsignal.data.reading.series import RunSeries
+from climsignal.data.reading.opening import RunsLike, collect, dated_runs
+from climsignal.data.reading.records import RunSeries
 from climsignal.data.reading.timing import step_label
 from climsignal.data.variables import VARIABLES
 from climsignal.runtime.notices import collect_notices, notify
@@ -38,6 +39,11 @@ def summarise(paths: RunsLike, variables: str | Sequence[str] | None = None) -> 
             )
             runs = join(found.undated or found.static, wanted)
             ensemble = assemble(runs, found.static if found.undated else [])
+        if is_undeclared(ensemble):
+            notify(
+                "Nothing says which months each year's step holds. "
+                f"To say so: {how_to_assume('season=ANN', 'season=INITIALS')}."
+            )
         facts = Facts.of(ensemble)
         facts.announce()
     annual = "month" not in ensemble.coords
@@ -56,9 +62,7 @@ def summarise(paths: RunsLike, variables: str | Sequence[str] | None = None) -> 
             for name, field in ensemble.items()
             if wanted is None or name in wanted
         },
-        "frequency": ensemble.attrs.get("season", "annual" if annual else "monthly")
-        if found.dated
-        else "undated",
+        "frequency": _frequency(ensemble) if found.dated else "undated",
         "space": _space(Cells.of(ensemble)),
         "files": len(found.files),
         "synthetic": facts.synthetic,
@@ -72,6 +76,12 @@ def summarise(paths: RunsLike, variables: str | Sequence[str] | None = None) -> 
     }
 
 
+def _frequency(ensemble: xr.Dataset) -> str:
+    if "month" in ensemble.coords:
+        return "monthly"
+    return "yearly" if is_undeclared(ensemble) else ensemble.attrs.get("season", "annual")
+
+
 def _steps(variables: dict[str, RunSeries], annual: bool) -> np.ndarray:
     held = [item.steps // 12 if annual and not item.annual else item.steps for item in variables.values()]
     return np.unique(np.concatenate(held))
@@ -79,14 +89,9 @@ def _steps(variables: dict[str, RunSeries], annual: bool) -> np.ndarray:
 
 def _space(cells: Cells) -> str:
     if has_named_regions(cells):
-        return f"{len(cells)} region{'s' * (len(cells) > 1)}"
-    kind = (
-        "latitude-longitude"
-        if is_rectilinear(cells)
-        else "curvilinear"
-        if len(cells.dims) > 1
-        else "unstructured"
-    )
+        return f"{len(cells)} regions" if len(cells) > 1 else "1 region"
+    scattered = "curvilinear" if len(cells.dims) > 1 else "unstructured"
+    kind = "latitude-longitude" if is_rectilinear(cells) else scattered
     return f"{'×'.join(map(str, cells.shape))} {kind} grid"
 
 

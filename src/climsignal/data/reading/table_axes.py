@@ -7,24 +7,24 @@ import numpy as np
 import pandas as pd
 
 from climsignal.data.assumptions import assumed
+from climsignal.data.periods import UNDECLARED
 from climsignal.data.reading.grids import check_places, named_regions, nowhere, rectilinear, scattered
-from climsignal.data.reading.identity import CESM_VARIABLES
+from climsignal.data.reading.runs import CESM_VARIABLES
 from climsignal.data.reading.space import (
     LATITUDE_NAMES,
     LONGITUDE_NAMES,
     REGION_NAMES,
     STATION_NAMES,
 )
-from climsignal.data.reading.time_hints import TimeHints
+from climsignal.data.reading.time_axis import intervals, known_calendar
 from climsignal.data.reading.timing import (
-    DATE_PARTS_REMEDY,
     MOST_YEARS,
+    TimeHints,
     Timing,
     from_dates,
     from_numbers,
-    intervals,
 )
-from climsignal.data.reading.yearly import plain_season, season_in_words
+from climsignal.data.reading.yearly import yearly_timing
 from climsignal.data.tables import TextTable, column_key
 from climsignal.runtime.errors import InputError
 from climsignal.sphere.cells import Cells
@@ -33,6 +33,7 @@ AXIS_HEADINGS = {
     "day": ("day",),
     "hour": ("hour",),
     "season": ("season",),
+    **{key: (key,) for key in UNDECLARED},
     "calendar": ("calendar",),
     "region": ("region", *STATION_NAMES, *REGION_NAMES),
     "lat": LATITUDE_NAMES,
@@ -52,22 +53,28 @@ def row_times(
     if (wrong := ~dates["year"].between(0, MOST_YEARS)).any():
         table.refuse(keys.get("year") or keys["date"], wrong, "is not a year. Correct it.")
     year, month, day = (dates[key].to_numpy() for key in ("year", "month", "day"))
+    stated = known_calendar(assumed(table.path, key="calendar").get("calendar", ""), table.path)
+    hints = TimeHints(
+        table.path,
+        title=" ".join(table.preamble),
+        description=" ".join(variables) if len(variables) == 1 else "",
+        written_by_cesm=bool(CESM_VARIABLES & set(variables)),
+    )
     if not month.any():
         years, steps = np.unique(year, return_inverse=True)
-        return replace(Timing.of_steps("annual", years), season=_season(table, keys)), steps
+        return yearly_timing(
+            years * 12.0, None, stated, _with_season(hints, table, keys), numbered=True
+        ), steps
     if not month.all():
         table.refuse(keys["date"], dates["month"] == 0, "has no month, and other rows have. Give it one.")
     if not day.any():
         months, steps = np.unique(year * 12 + month - 1, return_inverse=True)
-        return Timing.of_steps("monthly", months), steps
-    calendar = "360_day" if ((month == 2) & (day >= 30)).any() else "standard"
+        return Timing.of_steps("monthly", months, stated), steps
+    calendar = "360_day" if ((month == 2) & (day >= 30)).any() else stated
     if calendar == "standard" and not ((month == 2) & (day >= 29)).any() and len(np.unique(day)) > 27:
         calendar = "noleap"
     stamps, steps = np.unique(
         from_dates(year, month, np.where(day > 0, day, 15), calendar), return_inverse=True
-    )
-    hints = TimeHints(
-        table.path, written_by_cesm=bool(CESM_VARIABLES & set(variables)), remedy=DATE_PARTS_REMEDY
     )
     if len(stamps) > 1 and _one_date_a_month(stamps, np.unique(year * 12 + month), len(np.unique(day))):
         stamps, steps = np.unique(stamps[steps] // 1 + 0.5, return_inverse=True)
@@ -109,19 +116,27 @@ def _dates(table: TextTable, keys: Mapping[str, str]) -> pd.DataFrame:
     return pd.DataFrame({"year": months // 12, "month": months % 12 + 1, "day": 0}, years.index)
 
 
-def _season(table: TextTable, keys: Mapping[str, str]) -> str:
-    """By `--assume`, a column or the file's name."""
-    stated = assumed(table.path)
-    if "season" in stated or stated.get("frequency") == "yr":
-        return plain_season(stated.get("season", ""))
-    if "season" not in keys:
-        return season_in_words(table.path)
-    seasons = table.cells[keys["season"]].str.upper().unique().tolist()
+def _with_season(hints: TimeHints, table: TextTable, keys: Mapping[str, str]) -> TimeHints:
+    seasons = table.cells[keys["season"]].str.upper().unique().tolist() if "season" in keys else [""]
     if len(seasons) > 1:
         raise InputError(
             f"{table.path} holds the seasons {', '.join(seasons[:6])}. Give each a file of its own."
         )
-    return plain_season(seasons[0])
+    undeclared = not set(UNDECLARED).isdisjoint(keys)
+    return replace(
+        hints,
+        season=seasons[0],
+        undeclared=undeclared,
+        whole_years=is_prepared_table(table) and not undeclared,
+    )
+
+
+def is_prepared_table(table: TextTable) -> bool:
+    """Whether it has the columns that climsignal writes."""
+    headings = set(table.cells.columns)
+    return headings >= {"model", "scenario", "member", "area"} and any(
+        name.endswith("_units") for name in headings
+    )
 
 
 def row_cells(table: TextTable, keys: Mapping[str, str]) -> tuple[Cells, np.ndarray]:

@@ -11,8 +11,9 @@ import pandas as pd
 from climsignal.data.assumptions import assumed, how_to_assume
 from climsignal.data.facts import FILE_ATTRIBUTES, Facts
 from climsignal.data.reading import naming
-from climsignal.data.reading.grids import named_regions
-from climsignal.data.reading.identity import (
+from climsignal.data.reading.grids import AR6_REGIONS, named_regions
+from climsignal.data.reading.records import Contents, FilePiece, HeldRecords, RecordSource
+from climsignal.data.reading.runs import (
     RunId,
     as_assumed,
     identify,
@@ -20,13 +21,11 @@ from climsignal.data.reading.identity import (
     parent_run,
     plain_scenario,
 )
-from climsignal.data.reading.pieces import Contents, FilePiece, HeldRecords, RecordSource
-from climsignal.data.reading.plausibility import StoredField
-from climsignal.data.reading.reference_regions import AR6_REGIONS
-from climsignal.data.reading.table_axes import AXIS_HEADINGS, row_cells, row_times
+from climsignal.data.reading.table_axes import AXIS_HEADINGS, is_prepared_table, row_cells, row_times
 from climsignal.data.reading.timing import CALENDARS, Timing, calendar_name
-from climsignal.data.reading.units import convert
+from climsignal.data.reading.values import StoredField, convert
 from climsignal.data.tables import HEADINGS, MONTH_NAMES, TextTable, column_key
+from climsignal.data.units import split_heading
 from climsignal.data.variables import VARIABLES, canonical_name
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import notify
@@ -51,7 +50,10 @@ _COMPANIONS = {
 }
 _ROLES = {"realization": "member", "region": "region"}
 _NOT_DATA = re.compile(r"index|id|row|unnamed.*|n?bnds?|hist_interval|height|lev|expver|number", re.I)
-_UNITS_IN_HEADING = re.compile(r"(.+?)\s*[(\[](.*)[)\]]")
+# Means that tables with a column for each month often add.
+_OF_SEVERAL_MONTHS = re.compile(
+    r"j-d|d-n|djf|mam|jjas?|son|ann\w*|yearly|total|mean|avg|average|win\w*|spr\w*|sum\w*|aut\w*", re.I
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +70,48 @@ class _Column:
 
 
 def read_tabular(table: TextTable, wanted: naming.Wanted | None) -> Contents:
-    return _Sheet(table).contents(wanted)
+    return _Sheet(_with_a_row_a_month(table)).contents(wanted)
+
+
+def _with_a_row_a_month(table: TextTable) -> TextTable:
+    """A table with a column for each month, as GISTEMP and many weather services publish, in long form."""
+    months = [heading for heading in table.cells.columns if heading.lower().rstrip(".") in MONTH_NAMES]
+    if len(months) < 12 or table.find(HEADINGS["month"]):
+        return table
+    means = [heading for heading in table.cells.columns if _OF_SEVERAL_MONTHS.fullmatch(heading)]
+    if means:
+        notify(f"In {table.path.name}, the months are read, and not the means {', '.join(means)}.")
+    units, preamble = table.units.get(months[0], ""), table.preamble
+    name = "value" if table.find(_HEADINGS["variable"]) else _named_variable(table) or "value"
+    if {"J-D", "D-N"} <= set(means) and "variable" not in _stated(table):
+        # Only GISTEMP's tables have these columns. One with another base says so in its title.
+        name, units, preamble = "tas", units or "K", [*preamble, "Anomalies relative to 1951-1980"]
+    labels = [heading for heading in table.cells.columns if heading not in (*months, *means)]
+    if name in labels:
+        raise InputError(f"{table.path} has {name} beside a column for each month. Leave one of them out.")
+    long = table.cells.melt(labels, months, "month", name, ignore_index=False).sort_index(kind="stable")
+    long = long.set_axis(long.index.astype(str) + ", " + long["month"].to_numpy()).assign(
+        month=lambda rows: rows["month"].str.rstrip(".")
+    )
+    table = replace(table, cells=long, preamble=preamble, units={name: units})
+    # The months of the present year that are still to come are no steps.
+    held = np.flatnonzero(table.numbers(name).notna())
+    return replace(table, cells=long.iloc[held[0] : held[-1] + 1]) if len(held) else table
+
+
+def _stated(table: TextTable) -> dict[str, str]:
+    """What lines such as `#Units: degC` say above the header."""
+    lines = (re.fullmatch(r"[#\s]*([^:]+):\s*(.*?)\s*", line) for line in table.preamble)
+    stated = {column_key(line[1]): line[2] for line in lines if line}
+    return stated | {"title": " ".join(table.preamble)} | assumed(table.path)
+
+
+def _named_variable(table: TextTable) -> str:
+    """The variable of a table whose columns are regions or months: named above the header, or in the path."""
+    words = re.split(r"[_\W]", f"{table.path.stem} {table.path.resolve().parent.name}")
+    return _stated(table).get("variable") or next(
+        (word for word in words if canonical_name(word) in VARIABLES), ""
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,10 +129,7 @@ class _Sheet:
 
     @cached_property
     def stated(self) -> dict[str, str]:
-        """What lines such as `#Units: degC` say above the header."""
-        lines = (re.fullmatch(r"[#\s]*([^:]+):\s*(.*?)\s*", line) for line in self.table.preamble)
-        stated = {column_key(line[1]): line[2] for line in lines if line}
-        return stated | {"title": " ".join(self.table.preamble)} | assumed(self.table.path)
+        return _stated(self.table)
 
     @cached_property
     def facts(self) -> Facts:
@@ -99,8 +139,6 @@ class _Sheet:
 
     def contents(self, wanted: naming.Wanted | None) -> Contents:
         path, headings = self.table.path, self._value_headings()
-        if sum(heading.lower() in MONTH_NAMES for heading in headings) >= 12:
-            raise InputError(f"{path} has a column for each month. Give it one row for each, under `month`.")
         regions = [heading for heading in headings if heading.upper() in AR6_REGIONS]
         if 2 * len(regions) >= len(headings) > 0 and "region" not in self.keys:
             cells, columns = self._atlas(regions)
@@ -145,15 +183,9 @@ class _Sheet:
         ]
 
     def _atlas(self, regions: list[str]) -> tuple[Cells, dict[str, _Column]]:
-        """A column for each region. The variable is named above the header, or else in the path."""
+        """A column for each region."""
         path, count = self.table.path, len(self.table.cells)
-        in_path = (
-            word for part in (path.stem, path.resolve().parent.name) for word in re.split(r"[_\W]", part)
-        )
-        name = self.stated.get("variable") or next(
-            (word for word in in_path if canonical_name(word) in VARIABLES), ""
-        )
-        if not name:
+        if not (name := _named_variable(self.table)):
             raise InputError(
                 f"{path} does not name its variable. Add a line such as `#Variable: tas` above the header."
             )
@@ -178,8 +210,8 @@ class _Sheet:
             return
         rows = np.arange(len(cells))
         for heading in headings:
-            with_units = _UNITS_IN_HEADING.fullmatch(heading)
-            name, units = with_units.groups() if with_units else (heading, self.table.units.get(heading, ""))
+            name, units = split_heading(heading)
+            units = units or self.table.units.get(heading, "")
             if len(headings) == 1:
                 units = units or self._constant(self.keys.get("units"), rows) or self.stated.get("units", "")
             attributes = {"units": units}
@@ -266,31 +298,31 @@ class _Sheet:
         edges = np.searchsorted(records, np.arange(len(runs) + 1) * len(timing.start))
         held, sources, timings = [], [], []
         for number in np.flatnonzero(np.diff(edges)):
-            own = slice(edges[number], edges[number + 1])
+            rows = slice(edges[number], edges[number + 1])
             starts = np.searchsorted(
-                records[own], number * len(timing.start) + np.arange(len(timing.start) + 1)
+                records[rows], number * len(timing.start) + np.arange(len(timing.start) + 1)
             )
             absent = np.where(np.diff(starts) > 0, 0, np.nan)
             held.append(runs[number])
-            sources.append(RecordSource(HeldRecords(values[own], places[own], starts, len(cells))))
-            calendar = self._calendar(column.rows[order[own]]) or timing.calendar
+            sources.append(RecordSource(HeldRecords(values[rows], places[rows], starts, len(cells))))
+            calendar = self._calendar(column.rows[order[rows]]) or timing.calendar
             timings.append(
                 replace(timing, start=timing.start + absent, end=timing.end + absent, calendar=calendar)
             )
         path = self.table.path
-        anomaly = naming.anomaly_base(choice.stored, column.attributes, self.stated)
-        sources, attributes = convert(
-            StoredField(
-                path,
-                choice,
-                column.attributes,
-                anomaly,
-                timing,
-                cells,
-                sources,
-                file_anomaly=column.file_anomaly,
-            )
+        field = StoredField(
+            path,
+            choice,
+            column.attributes,
+            timing,
+            cells,
+            sources,
+            anomaly=naming.anomaly_base(choice.stored, column.attributes, self.stated),
+            file_anomaly=column.file_anomaly,
+            prepared=is_prepared_table(self.table),
+            confirmed="units" in assumed(path, choice.stored),
         )
+        sources, attributes = convert(field)
         hint = "_".join(name_words(path.stem, [column.heading, *self.table.cells.columns]))
         return [
             FilePiece(
@@ -298,14 +330,15 @@ class _Sheet:
                 run,
                 choice.name,
                 attributes,
-                own_timing,
+                run_timing,
                 cells,
                 source,
                 name_hint=hint,
+                folder=path.parent,
                 parent=parent_run(run, {}),
                 facts=self.facts,
             )
-            for run, own_timing, source in zip(held, timings, sources, strict=True)
+            for run, run_timing, source in zip(held, timings, sources, strict=True)
         ]
 
     def _without_repeats(self, column: _Column, slots: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -7,123 +7,154 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from climsignal.data.reading import yearly
-from climsignal.data.reading.history import read_history
-from climsignal.data.reading.identity import CESM_VARIABLES
+from climsignal.data.assumptions import assumed
+from climsignal.data.periods import UNDECLARED, months_attributes
+from climsignal.data.reading.runs import CESM_VARIABLES, cesm_case
 from climsignal.data.reading.stores import attribute, is_cf_axis, numbers, texts
-from climsignal.data.reading.time_hints import Frequency, TimeHints
 from climsignal.data.reading.timing import (
     CALENDARS,
-    DATE_PARTS_REMEDY,
+    Frequency,
+    TimeHints,
     Timing,
     calendar_name,
     from_dates,
     from_numbers,
-    intervals,
+    months_or_days,
 )
+from climsignal.data.reading.yearly import yearly_timing
 from climsignal.runtime.errors import InputError
 
 _NAMES = ("valid_time", "time", "time_counter", "t", "date", "times", "year", "years")
 _BOUNDS_ENDINGS = ("_bnds", "_bounds", "_bound")
 _UNDATED_DIMS = ("month", "month_number", "season")
 _FREQUENCIES: dict[Frequency, str] = {
-    "submonthly": r"day|daily|day_\d+|p1d|\d+hr\w*|hour_\d+",
     "annual": r"yr|year|year_1|yearly|ann|annual|p1y",
+    "monthly": r"(a|l|o|li|oi|si|e|aer)?mon|month|month_1|monthly|p1m",
+    "submonthly": r"day|daily|day_\d+|p1d|\d+hr\w*|hour_\d+",
 }
 _FINEST_FIRST = ("monthly", "submonthly", "annual", "undated")
-_MONTHLY = r"(a|l|o|li|oi|si|e|aer)?mon|month|monthly|p1m"
-# A folder or a title is about more than the file, so only plain statements count there.
-_SEASON_IN_TITLE = re.compile(
-    r"(?<![A-Za-z])(?:DJF|MAM|JJAS?|SON)(?![A-Za-z])|^(?:djf|jjas?)(?= )"
-    r"|(?i:\b(?:summer|winter|spring|autumn)(?= \(|[ -](?:mean|average|temp|precip|rain)))"
-)
-_ANNUAL_MEAN = r"(?<![a-z])(ann(ual)?|year(ly|mon)?|yr)[-_. ]?(means?|avg|ave|averages?)(?![a-z])"
 
 
 @dataclass(frozen=True, eq=False)
 class TimeAxis:
-    """`dim` is None where the file is one record. A file on (year, month) has a timing for each month."""
+    """Records are numbered along `dims`: none for a lone record, two for (year, month) or (time, step)."""
 
-    dim: str | None
-    timings: list[Timing]
-    month_dim: str | None = None
+    dims: tuple[str, ...]
+    timing: Timing
     problem: str = ""
+    stamped: tuple[np.ndarray, TimeHints] | None = None
+    """The stamps and the hints, if no more than those dated the records."""
+
+    def of_records(self, held: np.ndarray) -> "TimeAxis":
+        """The axis of a variable that has values only where `held`, dated by those stamps alone."""
+        if self.stamped is None or not held.any():
+            return self
+        stamps, hints = self.stamped
+        timing = intervals(stamps[held], None, self.timing.calendar, hints)
+        start, end = np.full((2, len(held)), np.nan)
+        start[held], end[held] = timing.start, timing.end
+        return replace(self, timing=replace(timing, start=start, end=end))
 
 
-def find_time_axes(dataset: xr.Dataset, path: Path, cesm_case: bool) -> list[TimeAxis]:
+def intervals(stamps: np.ndarray, bounds: np.ndarray | None, calendar: str, hints: TimeHints) -> Timing:
+    """What each stamp stands for. `bounds` is (record, 2); both are in months since year 0."""
+    bounds = None if bounds is None else np.sort(bounds, axis=1)
+    steps = np.diff(np.unique(stamps))
+    width = 0 if bounds is None else np.ptp(bounds, axis=1).max()
+    if len(steps):
+        yearly = np.median(steps) > (7 if width >= 1.5 else 11)
+    else:
+        yearly = width >= 1.5 or (not width and (hints.frequency == "annual" or bool(hints.season)))
+    return (yearly_timing if yearly else months_or_days)(stamps, bounds, calendar, hints)
+
+
+def find_time_axes(dataset: xr.Dataset, path: Path) -> list[TimeAxis]:
     """One for each dimension that has dates, the finest first. An axis that cannot be read says why."""
     names = _time_variables(dataset)
     if not names:
         dim = next((dim for dim in (*_NAMES, *_UNDATED_DIMS) if dim in dataset.sizes), None)
         if dim in _NAMES and dataset.sizes[dim] != 1:
             raise InputError(f"{path} has a {dim} dimension with no dates. Add a time coordinate.")
-        return [TimeAxis(dim, [_undated(dataset.sizes[dim] if dim else 1)])]
+        return [TimeAxis((dim,), _undated(dataset.sizes[dim])) if dim else TimeAxis((), _undated(1))]
     axes = []
     for name in names:
         try:
-            axes.append(_time_axis(dataset, name, path, cesm_case))
+            axes.append(_time_axis(dataset, name, path))
         except InputError as problem:
             if name == names[0]:
                 raise
-            axes.append(TimeAxis(str(dataset[name].dims[0]), [_undated(1)], problem=str(problem)))
-    return sorted(axes, key=lambda axis: _FINEST_FIRST.index(axis.timings[0].frequency))
+            axes.append(TimeAxis(_dims(dataset.variables[name]), _undated(1), str(problem)))
+    return sorted(axes, key=lambda axis: _FINEST_FIRST.index(axis.timing.frequency))
 
 
-def _time_axis(dataset: xr.Dataset, name: str, path: Path, cesm_case: bool) -> TimeAxis:
+def _dims(variable: xr.Variable) -> tuple[str, ...]:
+    return tuple(map(str, variable.dims))
+
+
+def _time_axis(dataset: xr.Dataset, name: str, path: Path) -> TimeAxis:
     time = dataset.variables[name]
-    dim = str(time.dims[0]) if time.ndim else None
+    dims = _dims(time)
     if not time.size:
         raise InputError(f"{path} has no time steps. Check the selection or the download that made it.")
-    calendar = calendar_name(attribute(time, "calendar", "calendar_type") or attribute(dataset, "calendar"))
-    if calendar not in CALENDARS:
-        raise InputError(f"{path} has the calendar {calendar!r}. Name one of: {', '.join(CALENDARS)}.")
-    season = _stated_season(dataset)
+    stated = attribute(time, "calendar", "calendar_type") or attribute(dataset, "calendar")
+    calendar = known_calendar(assumed(path, key="calendar").get("calendar", stated), path)
+    hints = _hints(dataset, name, calendar, path)
     if name.lower() in ("year", "years") and " since " not in attribute(time, "units"):
-        axis = _from_year_variable(dataset, time, calendar, path)
-    elif _is_climatology(time):
-        return TimeAxis(dim, [_undated(time.size)])
-    else:
-        frequency = _stated_frequency(dataset, path, dim)
-        hints = TimeHints(
-            path,
-            frequency,
-            cesm_case or _looks_like_cesm(dataset, calendar),
-            annual_history=attribute(dataset, "time_period_freq") == "year_1",
-            original_axis="bounds" in time.attrs,
-            once_a_year=frequency == "annual" or _is_labelled_yearly(dataset),
-            once_monthly=_is_labelled_monthly(dataset, path),
-            declared=bool(season) or attribute(dataset, "frequency").lower() == "yr",
-            season=season,
-            named_mean=bool(re.search(_ANNUAL_MEAN, path.stem.lower())),
-            history=read_history(attribute(dataset, "history")),
-        )
-        stamps = _months(time, attribute(time, "units"), calendar, path).ravel()
-        axis = TimeAxis(dim, [intervals(stamps, _bounds(dataset, name, calendar, path), calendar, hints)])
-    timing = axis.timings[0]
-    if timing.frequency != "annual":
-        return axis
-    settled = attribute(dataset, "frequency").lower() == "yr" or "by climsignal" in attribute(
-        dataset, "history"
+        return _from_year_variable(dataset, time, calendar, hints)
+    if _is_climatology(time):
+        return TimeAxis(dims, _undated(time.size))
+    stamps = _months(time, attribute(time, "units"), calendar, path).ravel()
+    # climsignal numbers the steps of its ensembles beside their stamps. A mean turns the numbers to floats.
+    year, month = (
+        item.values.ravel() if item is not None and item.dtype.kind == "i" and item.dims == dims else None
+        for item in map(dataset.variables.get, ("year", "month"))
     )
-    if not season and not timing.season and not settled:
-        described = [
-            f"{key} {attribute(item, 'long_name')}"
-            for key, item in dataset.data_vars.variables.items()
-            if dim in item.dims and key != name
-        ]
-        titled = _SEASON_IN_TITLE.findall(f"{path.parent.name} {attribute(dataset, 'title')}")
-        season = yearly.season_in_words(path, " ".join([*titled, *described * (len(described) == 1)]))
-        timing = replace(timing, presumed_annual=not season and not timing.bounded)
-    return TimeAxis(dim, [replace(timing, season=yearly.plain_season(season)) if season else timing])
+    if calendar == "noleap" and year is not None and (year == stamps // 12).all():
+        if month is not None and (np.abs(stamps % 12 + 0.5 - month) < 0.05).all():
+            return TimeAxis(dims, Timing.of_steps("monthly", stamps // 1, calendar))
+        if "month" not in dataset.variables and np.allclose(stamps % 12, 6 + 1 / 31):
+            hints = replace(hints, whole_years=not hints.undeclared)
+            return TimeAxis(dims, yearly_timing(stamps, None, calendar, hints, numbered=True))
+    bounds = _bounds(dataset, name, calendar, path)
+    timing = intervals(stamps, bounds, calendar, hints)
+    return TimeAxis(dims, timing, stamped=(stamps, hints) if bounds is None else None)
 
 
-def _stated_season(dataset: xr.Dataset) -> str:
-    """By an attribute, or by the coordinate that xarray leaves when one season is selected."""
-    label = dataset.variables.get("season")
-    if label is not None and label.dims != ("season",) and label.dtype.kind in "OSUT":
-        seasons = set(texts(label))
-        return attribute(dataset, "season") or (seasons.pop() if len(seasons) == 1 else "")
-    return attribute(dataset, "season")
+def known_calendar(given: str, path: Path) -> str:
+    if (calendar := calendar_name(given)) not in CALENDARS:
+        raise InputError(f"{path} has the calendar {calendar!r}. Name one of: {', '.join(CALENDARS)}.")
+    return calendar
+
+
+def _hints(dataset: xr.Dataset, name: str, calendar: str, path: Path) -> TimeHints:
+    time = dataset.variables[name]
+    fields = {
+        str(key): item
+        for key, item in dataset.data_vars.variables.items()
+        if set(time.dims) <= set(item.dims) and key != name and not str(key).endswith(_BOUNDS_ENDINGS)
+    }
+    marks = months_attributes(dataset)
+    season = marks.get("season", "")
+    label = dataset.variables.get("season")  # xarray leaves this coordinate when one season is selected.
+    if not season and label is not None and label.dims != ("season",) and label.dtype.kind in "OSUT":
+        season = texts(label)[0] if len(set(texts(label))) == 1 else ""
+    undeclared = marks.items() >= UNDECLARED.items()
+    described = [f"{key} {attribute(item, 'long_name')}" for key, item in fields.items()]
+    # Of several variables, one may be of a season; but that any is annual says what the axis is.
+    annual = "annual" if "annual" in " ".join(described).lower() else ""
+    return TimeHints(
+        path,
+        _stated_frequency(dataset, path),
+        season,
+        whole_years=attribute(dataset, "frequency").lower() == "yr" and not undeclared,
+        undeclared=undeclared,
+        title=attribute(dataset, "title"),
+        description=described[0] if len(described) == 1 else annual,
+        history=attribute(dataset, "history"),
+        written_by_cesm=bool(cesm_case(dataset.attrs, path)) or _looks_like_cesm(dataset, calendar),
+        annual_history=attribute(dataset, "time_period_freq") == "year_1",
+        original_axis="bounds" in time.attrs,
+    )
 
 
 def _looks_like_cesm(dataset: xr.Dataset, calendar: str) -> bool:
@@ -141,7 +172,11 @@ def _time_variables(dataset: xr.Dataset) -> list[str]:
     ranked = []
     for name, variable in dataset.variables.items():
         key, units = str(name).lower(), attribute(variable, "units")
-        if variable.ndim > 1 or attribute(variable, "standard_name") == "forecast_period":
+        # cfgrib lays forecasts out on (time, step), and dates them by a `valid_time` on both.
+        if (
+            variable.ndim > (2 if key == "valid_time" else 1)
+            or attribute(variable, "standard_name") == "forecast_period"
+        ):
             continue
         if key in _NAMES and (key != "t" or variable.dims == (name,)):
             order = _NAMES.index(key)
@@ -154,7 +189,9 @@ def _time_variables(dataset: xr.Dataset) -> list[str]:
         ranked.append((not variable.ndim, bool(counter), issued, order, name != key, str(name)))
     found: dict[tuple, str] = {}
     for *_, name in sorted(ranked):
-        found.setdefault(dataset.variables[name].dims, name)
+        dims = dataset.variables[name].dims
+        if not any(set(dims) < set(other) and len(other) > 1 for other in found):
+            found.setdefault(dims, name)
     used = [
         name
         for dims, name in found.items()
@@ -175,27 +212,14 @@ def _is_climatology(time: xr.Variable) -> bool:
     return bool(counts_months) and time.values.tolist() in (list(range(12)), list(range(1, 13)))
 
 
-def _stated_frequency(dataset: xr.Dataset, path: Path, dim: str | None) -> Frequency | None:
-    if "year" in dataset.variables and "month" not in dataset.variables and dataset["year"].dims == (dim,):
-        return "annual"
-    stated = attribute(dataset, "frequency", "time_period_freq", "time_coverage_resolution")
-    words = (
-        [stated.lower()]
-        if stated.startswith(("day_", "hour_", "month_"))
-        else [*re.split(r"[._]", path.stem.lower()), stated.lower()]
-    )
-    matches = (key for word in words for key, pattern in _FREQUENCIES.items() if re.fullmatch(pattern, word))
-    return next(matches, None)
-
-
-def _is_labelled_yearly(dataset: xr.Dataset) -> bool:
-    return bool(re.fullmatch(_FREQUENCIES["annual"], attribute(dataset, "frequency").lower()))
-
-
-def _is_labelled_monthly(dataset: xr.Dataset, path: Path) -> bool:
-    keys = ("frequency", "table_id", "time_period_freq", "time_coverage_resolution")
-    labels = " ".join([path.stem, *(attribute(dataset, key) for key in keys)]).lower()
-    return any(re.fullmatch(_MONTHLY, word) for word in re.split(r"[._ ]", labels))
+def _stated_frequency(dataset: xr.Dataset, path: Path) -> Frequency | None:
+    """Resampling keeps the attributes and often the name, so the coarsest that any of them gives."""
+    stated = attribute(dataset, "frequency", "time_period_freq", "time_coverage_resolution").lower()
+    words = [stated, attribute(dataset, "table_id").lower()]
+    if not stated.startswith(("day_", "hour_", "month_")):
+        words += re.split(r"[._ ]", path.stem.lower())
+    found = (key for key, pattern in _FREQUENCIES.items() for word in words if re.fullmatch(pattern, word))
+    return next(found, None)
 
 
 def _months(variable: xr.Variable, units: str, calendar: str, path: Path) -> np.ndarray:
@@ -226,9 +250,9 @@ def _bounds(dataset: xr.Dataset, name: str, calendar: str, path: Path) -> np.nda
     return None
 
 
-def _from_year_variable(dataset: xr.Dataset, year: xr.Variable, calendar: str, path: Path) -> TimeAxis:
+def _from_year_variable(dataset: xr.Dataset, year: xr.Variable, calendar: str, hints: TimeHints) -> TimeAxis:
     """Years alone, years with months and days beside them, or years and months as two dimensions."""
-    dim = str(year.dims[0]) if year.ndim else None
+    dims, path = _dims(year), hints.path
     stamps = _months(
         year if year.dtype.kind in "iuf" else year.astype(float), "years", calendar, path
     ).ravel()
@@ -240,12 +264,12 @@ def _from_year_variable(dataset: xr.Dataset, year: xr.Variable, calendar: str, p
         days = numbers(day).ravel() if day is not None and day.dims == year.dims else np.array(15)
         stamps = from_dates(stamps // 12, numbers(month).ravel(), days, calendar)
         if once_a_year and not days.ndim:
-            return TimeAxis(dim, [Timing.of_steps("monthly", stamps // 1, calendar)])
+            return TimeAxis(dims, Timing.of_steps("monthly", stamps // 1, calendar))
     elif "month" in dataset.sizes:
         counted = month is not None and month.dtype.kind in "iuf" and month.values.min() > 0
-        offsets = dataset["month"].values - 1 if counted else range(dataset.sizes["month"])
-        timings = [Timing.of_steps("monthly", stamps // 12 * 12 + offset, calendar) for offset in offsets]
-        return TimeAxis(dim, timings, "month")
+        offsets = dataset["month"].values - 1 if counted else np.arange(dataset.sizes["month"])
+        steps = (stamps[:, None] // 12 * 12 + offsets).ravel()
+        return TimeAxis((*dims, "month"), Timing.of_steps("monthly", steps, calendar))
     elif once_a_year:
-        return TimeAxis(dim, [Timing.of_steps("annual", stamps // 12, calendar)])
-    return TimeAxis(dim, [intervals(stamps, None, calendar, TimeHints(path, remedy=DATE_PARTS_REMEDY))])
+        return TimeAxis(dims, yearly_timing(stamps, None, calendar, hints, numbered=True))
+    return TimeAxis(dims, intervals(stamps, None, calendar, TimeHints(path)))

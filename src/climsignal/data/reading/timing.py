@@ -15,15 +15,14 @@ import cftime
 import numpy as np
 
 from climsignal.data.periods import season_months
-from climsignal.data.reading import yearly
-from climsignal.data.reading.time_hints import Frequency, TimeHints
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import notify
 
 MOST_YEARS = 25_000
 DAYS_A_MONTH = 365.25 / 12
 CALENDARS = ("standard", "proleptic_gregorian", "julian", "noleap", "all_leap", "360_day")
-DATE_PARTS_REMEDY = "Date one month by `year` and `month` with no day, and annual means by `year` alone."
+
+Frequency = Literal["submonthly", "monthly", "annual", "undated"]
 
 _OTHER_NAMES = {"": "standard", "gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}
 _OTHER_NAMES |= {"no_leap": "noleap", "365": "noleap", "365_days": "noleap", "360": "360_day"}
@@ -41,14 +40,10 @@ class Timing:
     end: np.ndarray
     calendar: str = "standard"
     season: str = ""
-    mean_of: Literal["", "months", "unknown"] = ""
-    """What was averaged into each year's step, where the file shows that anything was."""
-    summed: bool = False
-    """The file's history shows that each step is a sum."""
+    undeclared: bool = False
+    """There is one step a year, and nothing says which months it holds."""
     bounded: bool = False
     """Time bounds cover each step. Those that xarray averaged do not."""
-    presumed_annual: bool = False
-    """The steps are taken for whole years only because there is one a year."""
 
     @classmethod
     def of_steps(cls, frequency: Frequency, steps: np.ndarray, calendar: str = "standard") -> "Timing":
@@ -73,6 +68,28 @@ class Timing:
         """Each record's month, if `count` is 12, or else its day of a 365-day year; from 0."""
         edges = np.append(0, np.cumsum(month_lengths(np.arange(12), "noleap") if count > 12 else np.ones(12)))
         return np.interp(np.nan_to_num(self.start + self.end) / 2 % 12, np.arange(13), edges).astype(int)
+
+
+@dataclass(frozen=True)
+class TimeHints:
+    """What a file says of its time steps, apart from the stamps and their bounds."""
+
+    path: Path
+    frequency: Frequency | None = None
+    """As the attributes or the name give it, which for resampled data may be that of the original."""
+    season: str = ""
+    whole_years: bool = False
+    """It has CMIP's `frequency` yr, or is an annual ensemble of climsignal's."""
+    undeclared: bool = False
+    """climsignal has marked it as of undeclared months."""
+    title: str = ""
+    description: str = ""
+    history: str = ""
+    written_by_cesm: bool = False
+    annual_history: bool = False
+    """CESM wrote these annual means itself."""
+    original_axis: bool = False
+    """The time axis still names its bounds, so nobody has replaced its stamps."""
 
 
 def calendar_name(given: str) -> str:
@@ -184,65 +201,30 @@ def _from_decimal_years(years: np.ndarray, calendar: str) -> np.ndarray:
     return (months.round() if at_starts else np.floor(months)) + 0.5
 
 
-def intervals(stamps: np.ndarray, bounds: np.ndarray | None, calendar: str, hints: TimeHints) -> Timing:
-    """What each stamp stands for. `bounds` is (record, 2); both are in months since year 0."""
-    history, steps = hints.history, np.diff(np.unique(stamps))
-    yearly_steps = len(steps) > 0 and np.median(steps) > 11
-    of_months = history.of_months or hints.once_monthly
-    if bounds is not None:
-        given = bounds = np.sort(bounds, axis=1)
-        if yearly_steps or not len(steps):
-            bounds = yearly.mended_bounds(stamps, given, hints)
-            # Monthly stamps are a month closer together than the period that they stand for is long.
-            of_months |= bool(np.median(np.ptp(bounds, axis=1) - np.ptp(given, axis=1)) > 0.9)
-        if not np.median(np.ptp(bounds, axis=1)) > 0:
-            # CDO labels its output yearly even where each year had a single month.
-            bounds, hints = None, replace(hints, once_a_year=hints.once_a_year and not history.period)
-    timing = _intervals(stamps, steps, bounds, calendar, hints)
-    # A sum over months vouches for monthly steps only, and not for means that were later made of them.
-    timing = replace(timing, summed=history.summed and bool(history.period) == (timing.frequency == "annual"))
-    named_mean = hints.named_mean and not history.period
-    if not (yearly_steps or timing.frequency == "annual") or not (history.mean or named_mean):
-        return timing
-    # Without CDO's bounds, the mean in its history may be older than the step that made the years.
-    known = of_months and history.period and bounds is not None and not history.rescaled
-    return replace(timing, mean_of="months" if known else "unknown")
-
-
-def _intervals(
-    stamps: np.ndarray, steps: np.ndarray, bounds: np.ndarray | None, calendar: str, hints: TimeHints
-) -> Timing:
+def months_or_days(stamps: np.ndarray, bounds: np.ndarray | None, calendar: str, hints: TimeHints) -> Timing:
+    """What stamps under a year apart stand for. `bounds` is (record, 2), and each pair rises."""
+    steps = np.diff(np.unique(stamps))
     spacing = float(np.median(steps)) if len(steps) else None
-    if bounds is not None:
-        # The first and the last winter are often cut short.
-        width = float(np.median(np.ptp(bounds[1:-1] if len(bounds) > 2 else bounds, axis=1)))
-        off_centre = np.median(np.abs(bounds.mean(axis=1) - stamps))
-        if off_centre > 1.1 * max(width, spacing or 0):
+    if bounds is not None and (width := float(np.median(np.ptp(bounds, axis=1)))) > 0:
+        middle = bounds.mean(axis=1)
+        # Tools put bounds halfway between stamps, so around the first of a month they straddle two months.
+        guessed = 0.8 <= width < 1.5 and np.median(np.abs(middle - middle.round())) < 0.15
+        if np.median(np.abs(middle - stamps)) > 1.1 * max(width, spacing or 0):
             notify(f"{hints.path.name}: the time bounds lie far from their stamps, and are ignored.")
-        elif yearly.spoilt_by_averaging(bounds, width, off_centre, spacing):
-            hints = replace(hints, once_a_year=True)
-        elif not _guessed(bounds, width):
-            return replace(_from_bounds(bounds, width, spacing, calendar, hints.path), bounded=width > 0.8)
+        elif not guessed:
+            return _from_bounds(bounds, width, spacing, calendar, hints.path)
     if spacing is None:
-        spacing = {"submonthly": 1 / DAYS_A_MONTH, "annual": 12}.get(hints.frequency or "", 1)
+        spacing = 1 / DAYS_A_MONTH if hints.frequency == "submonthly" else 1
     if spacing < 0.8:
         return _within_months(stamps, calendar, hints)
-    if spacing > 11:
-        return Timing.of_steps("annual", yearly.years_of(stamps, hints), calendar)
     if steps.min(initial=1) > 1.5 or (len(steps) > 2 and spacing > 1.5):
-        raise _neither_months_nor_years(hints.path, spacing)
+        raise neither_months_nor_years(hints.path, spacing)
     if len(np.unique(np.floor(stamps))) < len(np.unique(stamps.round())):
         stamps = stamps.round()  # Steps of 30.4 days fall now before the first of a month, now after.
     return Timing.of_steps("monthly", np.floor(stamps) - _stamped_at_end(stamps, calendar, hints), calendar)
 
 
-def _guessed(bounds: np.ndarray, width: float) -> bool:
-    """Tools put bounds halfway between stamps, so around the first of a month they straddle two months."""
-    middle = bounds.mean(axis=1)
-    return 0.8 <= width < 1.5 and bool(np.median(np.abs(middle - middle.round())) < 0.15)
-
-
-def _neither_months_nor_years(path: Path, months: float) -> InputError:
+def neither_months_nor_years(path: Path, months: float) -> InputError:
     return InputError(
         f"{path} has steps of about {months:.0f} months. Give daily, monthly or annual data, "
         "or one season a year; `climsignal prepare --season` makes that from monthly data."
@@ -253,32 +235,24 @@ def _from_bounds(
     bounds: np.ndarray, width: float, spacing: float | None, calendar: str, path: Path
 ) -> Timing:
     middle = bounds.mean(axis=1)
+    if width >= 1.5:
+        raise neither_months_nor_years(path, spacing or width)
     if width < 0.8 and (spacing is None or spacing < 0.8):
         start, end = bounds.T
         if spacing is not None and width < 0.9 * spacing:
             start, end = middle - spacing / 2, middle + spacing / 2
         return Timing("submonthly", np.where(end > start, start, np.nan), end, calendar)
-    # Land models open with a record of their first time step, and a run may stop within a month.
-    shares = np.ptp(bounds, axis=1) / width
-    if (partial := (shares < 0.85) & (shares > 0.05)).any():
-        when = step_label(int(middle[partial][0]), annual=False)
+    months = np.where(whole_records(bounds, 0.85 * width, path), np.floor(middle), np.nan)
+    return replace(Timing.of_steps("monthly", months, calendar), bounded=width > 0.8)
+
+
+def whole_records(bounds: np.ndarray, least: float, path: Path) -> np.ndarray:
+    """Which span `least` months. Land models open with a record of their first time step."""
+    widths = np.ptp(bounds, axis=1)
+    if (partial := (widths < least) & (widths > 0.06 * least)).any():
+        when = step_label(int(bounds[partial][0].mean()), annual=False)
         notify(f"{path.name}: steps that cover only part of their period, as at {when}, are left out.")
-    middle = np.where(shares < 0.85, np.nan, middle)
-    if width < 1.5:
-        return Timing.of_steps("monthly", np.floor(middle), calendar)
-    if width > 13 or (spacing is not None and spacing < 7):
-        raise _neither_months_nor_years(path, width if width > 13 else spacing or width)
-    first, last = yearly.months_spanned(bounds)
-    whole = np.isfinite(middle)
-    length, opening = int(np.median((last - first)[whole])) + 1, int(np.median(first[whole] % 12))
-    if length >= 12:
-        if opening:
-            notify(f"{path.name}: its years start in month {opening + 1}, and are dated by their middle.")
-        return Timing.of_steps("annual", np.where(last - first < 11, np.nan, middle // 12), calendar)
-    seasons = Timing.of_steps(
-        "annual", np.where(whole & (last - first + 1 >= length), last // 12, np.nan), calendar
-    )
-    return replace(seasons, season=yearly.initials(opening, length))
+    return widths >= least
 
 
 def _within_months(stamps: np.ndarray, calendar: str, hints: TimeHints) -> Timing:

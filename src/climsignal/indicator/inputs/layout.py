@@ -10,6 +10,7 @@ import xarray as xr
 
 from climsignal.data.axes import annual_axis
 from climsignal.data.facts import VariableFacts
+from climsignal.data.periods import is_undeclared, undeclared_beside_months
 from climsignal.data.preparing import annual_mean, seasonal_mean
 from climsignal.data.variables import canonical_name
 from climsignal.runtime.errors import InputError
@@ -29,6 +30,8 @@ class InputField(NamedTuple):
     variable: str
     season: str = ""
     units: str = ""
+    steps: str = ""
+    """Of the training runs: `monthly`, `undeclared` for yearly steps of unnamed months, or else empty."""
 
     @property
     def name(self) -> str:
@@ -95,7 +98,7 @@ class FeatureLayout:
         if not variables and len(held) != 1:
             raise InputError(f"The data hold {', '.join(held) or 'no maps'}. Name the input with --var.")
         fields = tuple(
-            InputField(name, season, str(data[_find(name, held)].attrs.get("units", "")))
+            InputField(name, season, str(data[_find(name, held)].attrs.get("units", "")), _steps(data))
             for name in variables or held
             for season in seasons or [data.attrs.get("season", "")]
         )
@@ -203,10 +206,17 @@ def _yearly(data: xr.Dataset, field: InputField) -> xr.Dataset:
     units = data[name].attrs.get("units")
     if units and field.units and units != field.units:
         raise InputError(f"{name} is in {units}, and the training runs are in {field.units}. Convert it.")
+    if not field.season and {field.steps, _steps(data)} == {"monthly", "undeclared"}:
+        sources = (data.attrs.get("file", "these data"), "the training runs")
+        raise undeclared_beside_months(*(reversed(sources) if field.steps == "undeclared" else sources))
     one = data.drop_vars(set(data.data_vars) - {name, "sftlf"}).rename({name: "maps"})
     if done:
         return one
     return seasonal_mean(one, field.season) if field.season else annual_mean(one)
+
+
+def _steps(data: xr.Dataset) -> str:
+    return "monthly" if "month" in data.coords else "undeclared" if is_undeclared(data) else ""
 
 
 def _on_cells(data: xr.Dataset, cells: Cells) -> xr.Dataset:
