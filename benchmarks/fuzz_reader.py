@@ -30,7 +30,8 @@ _TABLES = (
     "scenario,member,year,month,pr (mm/month)\na,1,2000,1,62\na,1,2000,2,58\nb,1,2000,1,31\n",
     "date,lat,lon,area,TSA\n2000-01-15,0,0,1,280\n2000-01-15,0,10,1,281\n2000-01-15,10,0,2,282\n",
     "date,variable,value,units\n2001-01,pr,2,mm/day\n2001-01,tas,9,degC\n2001-02,pet,2,mm/day\n",
-    "#Variable: tas\n#Units: degC\n#Model: M_r1i1p1\n#Area: land only\ndate,NEU,MED\n2015-01,2,9\n2015-02,3,NA\n",
+    "#Variable: tas\n#Units: degC\n#Model: M_r1i1p1\n"
+    "#Area: land only\ndate,NEU,MED\n2015-01,2,9\n2015-02,3,\n",
     f"Year,{_MONTHS},J-D,D-N\n1880{',-.18' * 13},***\n1881{',.2' * 14}\n",
     "model,region,variable,unit,2000,2001,2002\nM,World,tas,K,287,288,289\nM,Asia,tas,K,280,281,282\n",
     "year,season,country,calendar,tas,tas_anomaly_base\n"

@@ -50,15 +50,17 @@ def read_table(source: str | os.PathLike[str] | pd.DataFrame) -> TextTable:
     cells = _cells(path, lines, start, headings, separator)
     preamble = [" ".join(filter(None, _split(line, separator))) for line in lines[:start]]
     if not _TIME_HEADINGS & set(map(column_key, cells.columns)):
-        return TextTable(path, preamble, _melted(cells), separator, {}, wide=True)
+        return TextTable(path, preamble, _melted(path, cells), separator, {}, wide=True)
     if len(cells) > 1 and _is_row_of_units(cells.iloc[0]):
         return TextTable(path, preamble, cells.iloc[1:], separator, cells.iloc[0].str.strip("()[]").to_dict())
     return TextTable(path, preamble, cells, separator, {})
 
 
-def _melted(cells: pd.DataFrame) -> pd.DataFrame:
+def _melted(path: Path, cells: pd.DataFrame) -> pd.DataFrame:
     years = {heading: year[1] for heading in cells.columns if (year := _YEAR_HEADING.fullmatch(heading))}
     labels = [heading for heading in cells.columns if heading not in years]
+    if "value" in labels:
+        raise InputError(f"{path} has `value` beside a column for each year. Rename or remove it.")
     long = cells.rename(columns=years).melt(labels, var_name="year", value_name="value", ignore_index=False)
     long = long[long["value"] != ""].sort_index(kind="stable")
     return long.set_axis(long.index.astype(str) + ", year " + long["year"].to_numpy())
