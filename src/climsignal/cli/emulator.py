@@ -149,7 +149,6 @@ def run(
 
 
 def _table_or_level(warming: str) -> Path | float:
-    try:
-        return float(warming)
-    except ValueError:
-        return Path(warming)
+    from climsignal.data.forcing import warming_level
+
+    return Path(warming) if (level := warming_level(warming)) is None else level

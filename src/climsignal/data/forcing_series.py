@@ -9,7 +9,7 @@ import xarray as xr
 
 from climsignal.data.axes import monthly_axis
 from climsignal.data.forcing import KEY_COLUMNS, PARENTS, scenario_key
-from climsignal.data.iamc import input_name
+from climsignal.data.forcing_columns import name_and_units, variable_name
 from climsignal.data.tables import column_key
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import notify
@@ -60,6 +60,12 @@ def history_before(table: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
         return past
     start, end = _first_months(rows).min(), _last_months(past).max()
     return past[(_first_months(past) < start) & (start <= end + 1) & (_last_months(rows).max() >= end)]
+
+
+def rows_that_lead_to(table: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
+    """Those of the scenarios that end in the month before `rows` start."""
+    ends = pd.Series(_last_months(table), table.index).groupby(table["scenario"]).transform("max")
+    return table[ends + 1 == _first_months(rows).min()]
 
 
 def _history(table: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
@@ -126,7 +132,8 @@ def _by_month(rows: pd.DataFrame, scenario: str, columns: Sequence[str], source:
 
 def _heading(table: pd.DataFrame, column: str, source: str) -> str:
     inputs = {column_key(heading): heading for heading in table.columns if heading not in KEY_COLUMNS}
-    key = next((key for key in (column_key(column), input_name(column)) if key in inputs), None)
+    spellings = column_key(column), variable_name(column), name_and_units(column)[0]
+    key = next((key for key in spellings if key in inputs), None)
     if key is None:
         raise InputError(f"{source} has no column {column}. Choose from: {', '.join(inputs.values())}.")
     return inputs[key]

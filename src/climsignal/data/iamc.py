@@ -1,43 +1,51 @@
-"""Forcing in the IAMC layout: a row for each scenario and variable, as the SSP and RCMIP databases give."""
+"""Tables with a row for each scenario and variable, as the SSP, RCMIP and AR6 databases and MAGICC give."""
 
 import re
 
 import numpy as np
 import pandas as pd
 
+from climsignal.data.forcing_columns import (
+    GMT,
+    input_values,
+    name_and_units,
+    stated_base,
+    target_units,
+    unit_scales,
+    variable_name,
+)
 from climsignal.data.tables import TextTable, column_key
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import notify
 
-_AGENTS = {
-    "": "total",
-    "anthropogenic": "anthropogenic",
-    "aerosols": "aerosol",
-    "aerosol": "aerosol",
-    "co2": "co2",
-    "ch4": "ch4",
-    "volcanic": "volcanic",
-    "solar": "solar",
-}
-_FORCING = re.compile(r"(?:effective_radiative_)?forcing(?:\|(?:anthropogenic|natural)(?=\|))?\|?(\w*)")
-_CO2 = ("atmospheric_concentrations|co2", "concentration|co2")
-_UNITS = {"_wm2": {"w/m2": 1.0, "wm-2": 1.0, "mw/m2": 1e-3, "mwm-2": 1e-3}, "_ppm": {"ppm": 1.0, "ppmv": 1.0}}
-
-
-def input_name(variable: str) -> str:
-    """`Effective Radiative Forcing|Anthropogenic|Aerosols` is `erf_aerosol_wm2`. Others keep their words."""
-    key = column_key(variable)
-    if (forcing := _FORCING.fullmatch(key)) and forcing[1] in _AGENTS:
-        return f"erf_{_AGENTS[forcing[1]]}_wm2"
-    return "co2_ppm" if key in _CO2 else key.replace("|", "_")
+# Parts of a variable's name that say how it was computed, as in
+# AR6 climate diagnostics|Surface Temperature (GSAT)|FaIRv1.6.2|50.0th Percentile.
+_DIAGNOSTICS = re.compile(r"(\w+ climate )?diagnostics|climate assessment|deterministic", re.IGNORECASE)
+_CLIMATE_MODEL = re.compile(r"(fair|magicc|cicero-?scm|hector|oscar)\b.*|(fair|magicc)v?\d.*", re.IGNORECASE)
+_PERCENTILE = re.compile(r"median|med|p(\d\d)|(\d+(?:\.\d+)?)(?:th|rd|nd|st) percentile", re.IGNORECASE)
 
 
 def by_variable(table: TextTable, keys: pd.DataFrame, variable: str, value: str) -> pd.DataFrame:
     """A column for each variable. `keys` has each row's scenario, year, and any month and member."""
-    names = table.cells[variable].map({name: input_name(name) for name in table.cells[variable].unique()})
-    rows = keys.assign(input=names, value=table.numbers(value) * _factors(table, names))
+    spellings = table.cells[variable].unique()
+    described = pd.DataFrame(map(_described, spellings), spellings).reindex(table.cells[variable])
+    described = described.set_axis(table.cells.index)
+    if heading := table.find(["climate_model"]):
+        described["climate_model"] = table.cells[heading]
+    if heading := table.find(["quantile", "percentile"]):
+        described["percentile"] = table.numbers(heading) * (100 if column_key(heading) == "quantile" else 1)
+    stated = [described["units"], *(table.cells[each] for each in [table.find(["unit", "units"])] if each)]
+    scales = [
+        unit_scales(table, str(name), [units[index] for units in stated], "month" in keys)
+        for name, index in described.groupby("input").groups.items()
+    ]
+    rows = keys.assign(input=described["input"], value=input_values(table, value) * pd.concat(scales))
     rows = rows[_global_rows(table) & rows["value"].notna()]
-    slots = [*keys, "input"]
+    if rows.empty:
+        raise InputError(f"{table.path} has no global values. Fill in the rows whose region is World.")
+    rows = rows[_is_median(table, described.loc[rows.index])]
+    rows = _by_climate_model(rows, described["climate_model"][rows.index])
+    slots = [column for column in rows if column != "value"]
     if (model := table.find(["model"])) and rows.duplicated(slots).any():
         models = table.cells[model][rows.index]
         shared = models.groupby([rows["scenario"], rows["input"]]).transform("nunique") > 1
@@ -46,8 +54,54 @@ def by_variable(table: TextTable, keys: pd.DataFrame, variable: str, value: str)
     rows = rows.drop_duplicates()
     if (clashing := rows.duplicated(slots)).any():
         table.refuse(variable, clashing, "is given twice for one scenario and year. Keep one of the rows.")
-    wide = rows.pivot(index=list(keys), columns="input", values="value").rename_axis(columns=None)
-    return wide[rows["input"].unique()].reset_index()
+    labels = [column for column in slots if column != "input"]
+    if clashing_names := set(rows["input"]) & {*labels, "member", "month"}:
+        raise InputError(f"{table.path} has a variable called {min(clashing_names)}. Rename it.")
+    wide = rows.pivot(index=labels, columns="input", values="value").rename_axis(columns=None)
+    forcing = wide[rows["input"].unique()].reset_index()
+    if (warming := described["input"] == GMT).any():
+        bases = (stated_base(text) for units in stated for text in units[warming].unique())
+        forcing.attrs["base"] = next(filter(None, bases), None)
+        forcing.attrs["simple_model"] = bool(described["is_translated"][warming].all())
+    return forcing
+
+
+def _described(variable: str) -> dict[str, str | float]:
+    words, climate_model, percentile = [], "", np.nan
+    for part in map(str.strip, variable.split("|")):
+        if "|" in variable and (found := _PERCENTILE.fullmatch(part)):
+            percentile = float(found[1] or found[2] or 50)
+        elif "|" in variable and _CLIMATE_MODEL.fullmatch(part):
+            climate_model = part
+        elif not _DIAGNOSTICS.fullmatch(part):
+            words.append(part)
+    name, units = variable_name("|".join(words)), ""
+    is_translated = name != column_key(variable) and bool(target_units(name))
+    if not is_translated:
+        name, units = name_and_units("_".join(words))
+    described = {"input": name, "units": units, "climate_model": climate_model}
+    return {**described, "percentile": percentile, "is_translated": is_translated}
+
+
+def _is_median(table: TextTable, described: pd.DataFrame) -> pd.Series:
+    """Percentiles are not equally likely, so they cannot be members."""
+    percentiles = described["percentile"]
+    several = percentiles.groupby(described["input"]).transform("nunique") > 1
+    if not several.any():
+        return ~several
+    if not (percentiles[several] == 50).any():
+        raise InputError(f"{table.path} has several percentiles, and none is the median. Keep one of them.")
+    notify(f"Of the percentiles in {table.path}, the median is read. For a spread, give ensemble members.")
+    return ~several | (percentiles == 50)
+
+
+def _by_climate_model(rows: pd.DataFrame, climate_models: pd.Series) -> pd.DataFrame:
+    names = sorted(set(climate_models) - {""})
+    if len(names) < 2:
+        return rows
+    notify(f"The table's climate models, {', '.join(names)}, are read as members.")
+    members = climate_models + "/" + rows["member"] if "member" in rows else climate_models
+    return rows.assign(member=members.str.strip("/"))
 
 
 def every_year(forcing: pd.DataFrame) -> pd.DataFrame:
@@ -74,18 +128,3 @@ def _global_rows(table: TextTable) -> pd.Series:
     if (world := regions.isin(["world", "global", "globe"])).any() or regions.nunique() == 1:
         return world | ~world.any()
     raise InputError(f"{table.path} has several regions, and none is World. Forcing must be a global mean.")
-
-
-def _factors(table: TextTable, names: pd.Series) -> np.ndarray:
-    """What brings each row to the units that its input's name states."""
-    heading, factors = table.find(["unit", "units"]), np.ones(len(names))
-    if heading is None:
-        return factors
-    for (name, units), rows in names.groupby([names, table.cells[heading]]).indices.items():
-        known = _UNITS.get(name[-4:], {})
-        spelled = re.sub(r"[\s^*]", "", units.lower()).replace("²", "2")
-        if known and spelled and spelled not in known:
-            wrong = (names == name) & (table.cells[heading] == units)
-            table.refuse(heading, wrong, f"is not a unit of {name}. Give {next(iter(known))}.")
-        factors[rows] = known.get(spelled, 1.0)
-    return factors

@@ -15,7 +15,7 @@ from climsignal.runtime.errors import InputError
 
 # What the columns that say when and which run may be called, as `column_key` spells them.
 HEADINGS = {
-    "year": ("year", "years", "yr"),
+    "year": ("year", "years", "yr", "timebounds", "timebound", "timepoints"),
     "month": ("month", "months", "mon", "mo"),
     "date": ("date", "time", "valid_time", "datetime", "year_month", "yyyymm"),
     "model": ("model", "source_id", "model_id", "gcm"),
@@ -29,6 +29,7 @@ HEADINGS = {
         "ensemble",
         "run",
         "run_id",
+        "config",
     ),
 }
 
@@ -94,7 +95,7 @@ class TextTable:
         filled = some[~some.str.lower().isin(_MISSING)]
         return bool(filled.empty or filled.str.match(r"[+\-−(]?[.,]?\d").mean() > 0.5)
 
-    def numbers(self, column: str) -> pd.Series:
+    def numbers(self, column: str, remedy: str = "Correct it, or leave the cell empty.") -> pd.Series:
         """Floats, NaN where a cell is blank or says that it is missing."""
         text = self.cells[column]
         joined = "".join(text.to_numpy())
@@ -105,7 +106,7 @@ class TextTable:
         except ValueError:
             values = pd.to_numeric(text, errors="coerce")
         if (wrong := ~np.isfinite(values) & (text != "")).any():
-            self.refuse(column, wrong, "is not a number. Correct it, or leave the cell empty.")
+            self.refuse(column, wrong, f"is not a number. {remedy}")
         return values
 
     def holds_dates(self, column: str) -> bool:

@@ -15,11 +15,11 @@ import xarray as xr
 from climsignal.data import reading
 from climsignal.data.facts import Facts
 from climsignal.data.families import family_weights
-from climsignal.data.forcing import TableLike, as_forcing
+from climsignal.data.forcing import TableLike
 from climsignal.data.stepping import Inputs
 from climsignal.emulator.drivers.depth import BANDS, DEPTH_COLUMNS
 from climsignal.emulator.drivers.schedule import Schedule
-from climsignal.emulator.drivers.table import ForcingTable, WarmingLevel
+from climsignal.emulator.drivers.table import ForcingTable
 from climsignal.emulator.layout import Layout
 from climsignal.emulator.marginals.climate import ForcedClimate
 from climsignal.emulator.model import ClimateModel, Fields
@@ -144,7 +144,7 @@ class Emulator:
         work
             A folder in which training resumes after a kill.
         """
-        runs, table, models = reading.as_ensemble(runs), _table(forcing), []
+        runs, table, models = reading.as_ensemble(runs), ForcingTable.read(forcing), []
         ground = None if static is None else reading.open_static(static)
         with collect_notices():  # So that each is given once, and not for every climate model.
             Facts.of(runs).announce("The training runs")
@@ -232,7 +232,7 @@ class Emulator:
         forcing, scenario, years
             As for `run`.
         """
-        table, span = _table(forcing, scenario), RunRequest(scenario, years).span
+        table, span = self._table(forcing, scenario), RunRequest(scenario, years).span
         drivers = [model.driver for model in self.models]
         depths = [d.zonal_depth(d.schedule(table, scenario, span[0]), span).mean(0) for d in drivers]
         coordinates = {"model": list(self.climate_models), **time_axis(span, MONTHS), "lat": BANDS}
@@ -252,7 +252,7 @@ class Emulator:
         """
         start = None if initial is None else reading.as_ensemble(initial)
         return RunPlan.of(
-            self.models, _table(forcing, request.scenario), request, start, self.name, self.device
+            self.models, self._table(forcing, request.scenario), request, start, self.name, self.device
         )
 
     def start(
@@ -343,7 +343,7 @@ class Emulator:
         forcing, scenario, first_year
             As for `start`.
         """
-        return self.model.driver.schedule(_table(forcing, scenario), scenario, first_year)
+        return self.model.driver.schedule(self._table(forcing, scenario), scenario, first_year)
 
     def check_inputs(self, schedule: Schedule, years: tuple[int, int]) -> np.ndarray:
         """Refuse what was not learned about; else mark the (variant, year) pairs that extrapolate.
@@ -372,7 +372,7 @@ class Emulator:
         names = {**self.settings.scenario_map, **(scenario_map or {})}
         settings = self.settings.model_copy(update={"scenario_map": names})
         data = aligned_set(
-            reading.as_ensemble(runs), _table(forcing), settings, self.layout, self.model.driver
+            reading.as_ensemble(runs), ForcingTable.read(forcing), settings, self.layout, self.model.driver
         )
         return feedback_minus_control(data) if settings.subtracts_controls else data
 
@@ -577,6 +577,9 @@ class Emulator:
         emulator._asked = emulator.settings
         return emulator
 
+    def _table(self, given: TableLike | float | None, scenario: str) -> ForcingTable:
+        return ForcingTable.read(given, scenario, is_warming=self.settings.driver == "gmt")
+
 
 def _without_network(model: ClimateModel) -> ClimateModel:
     skill = {
@@ -595,12 +598,6 @@ def _statistical_parts(model: ClimateModel) -> tuple[ForcedClimate, Copula]:
     if not (isinstance(model.response, ForcedClimate) and isinstance(model.variability, Copula)):
         raise InputError(f"This is for the default and linear models, not for {model.settings.model}.")
     return model.response, model.variability
-
-
-def _table(given: TableLike | float | None, scenario: str | None = None) -> ForcingTable:
-    if isinstance(given, int | float):
-        return WarmingLevel(float(given))
-    return ForcingTable(None if given is None else as_forcing(given, scenario))
 
 
 def inputs_in_words(inputs: Iterable[str]) -> str:

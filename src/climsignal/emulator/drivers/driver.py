@@ -30,7 +30,7 @@ from climsignal.emulator.drivers.predictors import GMT, Predictors, linear_input
 from climsignal.emulator.drivers.schedule import Schedule
 from climsignal.emulator.drivers.standard import Completed, completed, standard_history
 from climsignal.emulator.drivers.table import ForcingTable, table_name
-from climsignal.emulator.drivers.warming import WarmingBase
+from climsignal.emulator.drivers.warming import WarmingBase, warming_above
 from climsignal.emulator.parameters import Part, axes
 from climsignal.emulator.runs import Run, Stretch
 from climsignal.emulator.settings import EmulatorSettings
@@ -159,6 +159,8 @@ class Driver(Part):
     def schedule(self, table: ForcingTable, scenario: str, first_year: int) -> Schedule:
         """A scenario's inputs for a run from `first_year`, with a variant for each member in the table."""
         table, _, infers_aerosol = self._completed(table, scenario)
+        if self.base:
+            table = warming_above(self.base.years, table, scenario)
         self._check_columns(table, scenario, first_year)
         schedule = _schedule(
             table, scenario, self.columns, self._history, first_year, table.members(scenario)
@@ -166,8 +168,6 @@ class Driver(Part):
         self._check_plausible(schedule)
         if self.columns:
             self._history.check_baseline(table.schedule(scenario, self.columns, table.members(scenario)[0]))
-        if self.base:
-            self.base.check(schedule)
         return replace(schedule, infers_aerosol=infers_aerosol)
 
     def check_run(self, table: ForcingTable, scenario: str) -> None:

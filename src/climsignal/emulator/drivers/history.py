@@ -13,6 +13,7 @@ from climsignal.emulator.drivers.depth import DEPTH_COLUMNS
 from climsignal.emulator.drivers.injection import INJECTION_COLUMNS
 from climsignal.emulator.drivers.predictors import GMT, linear_inputs, roles
 from climsignal.emulator.drivers.schedule import Schedule
+from climsignal.emulator.drivers.table import WELL_MIXED
 from climsignal.emulator.parameters import Part, axes
 from climsignal.emulator.years import LAST_YEAR, MONTHS
 from climsignal.runtime.errors import InputError
@@ -22,11 +23,18 @@ from climsignal.runtime.notices import notify
 _YEARS_ALIKE = 10
 # The SSPs part in this year, and then drift apart by about this much a year.
 SSPS_PART, _DRIFT_WM2 = 2015, 0.02
+# A table that starts later may be this far from the last known forcing, plus this much for each year between.
+_SLACK_WM2, _FASTEST_RISE_WM2 = 0.7, 0.12
 # Assessments of past forcing differ by up to this. Measuring it from 1850, and not 1750, takes off twice as
 # much. CO₂ concentrations, which are compared by their logarithm, agree more closely.
 _TOLERANCE_WM2, _TOLERANCE_CO2 = 0.15, 0.03
 # Smoothing lets the global means of two scenarios differ by this much while they share their past.
 _SMOOTHING_KELVIN = 0.1
+_OTHER_BASELINE = (
+    "in the table that this emulator was trained on, so the two have different baselines or units. Shift or "
+    "convert the column to match. If you mean the difference, start the table with an earlier year in which "
+    "the two agree."
+)
 _AEROSOLS = (*DEPTH_COLUMNS, *INJECTION_COLUMNS)
 
 
@@ -93,6 +101,8 @@ class History(Part):
                 trained, drift = own[: np.flatnonzero(np.isfinite(own[:, 0]))[-1] + 1], 0
         after = min(self.first_year + len(trained), given.last_year + 1, max(first, SSPS_PART) + _YEARS_ALIKE)
         if first >= after:
+            if len(trained) and given.first_year >= self.first_year + len(trained):
+                _check_late_start(given, trained, self.first_year + len(trained) - 1)
             return
         ours = trained[first - self.first_year : after - self.first_year]
         theirs = _annual(given)[first - given.first_year : after - given.first_year]
@@ -104,10 +114,7 @@ class History(Part):
             if column not in _AEROSOLS and _is_shifted(gaps[:, index] / limit, drift / _TOLERANCE_WM2):
                 raise InputError(
                     f"In {first}–{after - 1}, {column} of {given.scenario} averages "
-                    f"{theirs[:, index].mean():.4g}, but {ours[:, index].mean():.4g} in the table that this "
-                    "emulator was trained on, so the two have different baselines or units. Shift or "
-                    "convert the column to match. If you mean the difference, start the table with an "
-                    "earlier year in which the two agree."
+                    f"{theirs[:, index].mean():.4g}, but {ours[:, index].mean():.4g} {_OTHER_BASELINE}"
                 )
 
     def _continued(self, given: Schedule, origin: int) -> Schedule:
@@ -154,6 +161,25 @@ class History(Part):
 def _annual(schedule: Schedule) -> np.ndarray:
     """(year, column) means of the first variant."""
     return schedule.inputs[0].reshape(-1, MONTHS, len(schedule.columns)).mean(1)
+
+
+def _check_late_start(given: Schedule, trained: np.ndarray, last_year: int) -> None:
+    """Refuse greenhouse forcing that the (year, column) training table cannot have led to."""
+    known, years = roles(given.columns), given.first_year - last_year
+    recent, start = np.median(trained[-5:], axis=0), np.median(_annual(given)[:3], axis=0)
+    before, after = linear_inputs(np.stack([recent, start]), given.columns)
+    for index, column in enumerate(given.columns):
+        if known.get(column) not in (*WELL_MIXED, "concentration"):
+            continue
+        is_forcing = known[column] in WELL_MIXED
+        change = (after[index] - before[index]) * (1 if is_forcing else _TOLERANCE_WM2 / _TOLERANCE_CO2)
+        # No SSP loses half of today's forcing, even by 2300.
+        fall = min(_SLACK_WM2 + _DRIFT_WM2 * years, max(before[index] / 2, _SLACK_WM2) if is_forcing else 2)
+        if not -fall <= change <= _SLACK_WM2 + _FASTEST_RISE_WM2 * years:
+            raise InputError(
+                f"{column} of {given.scenario} starts at {_annual(given)[0, index]:.4g} in "
+                f"{given.first_year}, but is {trained[-1, index]:.4g} in {last_year} {_OTHER_BASELINE}"
+            )
 
 
 def _is_shifted(gaps: np.ndarray, drift: float) -> bool:

@@ -1,11 +1,13 @@
 """The standard SSPs, which the built-in emulators run without a table, and borrow from to complete one."""
 
+from difflib import get_close_matches
 from functools import cache, lru_cache
 from typing import NamedTuple
 
 import pandas as pd
 
 from climsignal.data.forcing import PARENTS, scenario_key
+from climsignal.data.forcing_columns import FORCING, is_like_aerosol, target_units
 from climsignal.data.forcing_series import stands_alone
 from climsignal.emulator.drivers.history import SSPS_PART, History
 from climsignal.emulator.drivers.predictors import GMT, roles
@@ -16,6 +18,8 @@ from climsignal.runtime.errors import InputError
 COLUMNS = ("erf_total_wm2", "erf_aerosol_wm2", "erf_volcanic_wm2", "erf_solar_wm2")
 TOTAL = COLUMNS[0]
 _USUAL = "ssp245"
+# Headings this alike differ by a slip of the hand.
+_ALIKE = 0.9
 
 
 @cache
@@ -55,6 +59,7 @@ def completed(given: ForcingTable, scenario: str, inputs: tuple[str, ...]) -> Co
     named = {role: column for column, role in roles(list(given.frame.columns)).items()}
     renamed = {column: named[role] for column, role in roles(COLUMNS).items() if role in named}
     lacking, usual = [column for column in COLUMNS if column not in renamed], _standard_rows(given.frame)
+    _check_not_given(given.frame, lacking)
     frame = given.frame.assign(**{c: given.frame[own] for c, own in renamed.items()}, **usual[lacking])
     if TOTAL in lacking and "anthropogenic" in named:
         frame[TOTAL] = frame[named["anthropogenic"]] + frame[list(COLUMNS[2:])].sum(axis=1, skipna=False)
@@ -63,8 +68,8 @@ def completed(given: ForcingTable, scenario: str, inputs: tuple[str, ...]) -> Co
         if not base or named.keys() & {"co2", "concentration"} or not (renamed or given.aerosol_columns):
             raise InputError(
                 f"A built-in emulator takes greenhouse forcing from {TOTAL}, which the table lacks. Add that "
-                "column; or give only pollution or injection, and start the scenario's name with that of the "
-                "standard one that it follows, as in ssp245-mine."
+                "column; or give only tropospheric aerosol or injection, and start the scenario's name "
+                "with that of the standard one that it follows, as in ssp245-mine."
             )
         # The total moves with the agents that are given, so that the greenhouse part stays the standard one.
         frame[TOTAL] += (frame[list(COLUMNS[1:])] - usual[list(COLUMNS[1:])]).sum(axis=1, skipna=False)
@@ -80,6 +85,22 @@ def completed(given: ForcingTable, scenario: str, inputs: tuple[str, ...]) -> Co
     return Completed(ForcingTable(frame), borrowed and notice, guess)
 
 
+def _check_not_given(frame: pd.DataFrame, lacking: list[str]) -> None:
+    """Refuse to borrow forcing that the table seems to hold under another name."""
+    known = roles(list(frame))
+    for column in frame.columns.difference(list(known)):
+        alike = get_close_matches(column, lacking, 1, _ALIKE) or [
+            name for name in lacking if name.split("_")[1][:5] in column and "emis" not in column
+        ]
+        if TOTAL in lacking and "anthropogenic" not in known.values() and target_units(column) == FORCING:
+            alike.append(TOTAL)
+        if alike and not is_like_aerosol(column):
+            raise InputError(
+                f"{column} would be ignored, and the standard {alike[0]} used. Call it {alike[0]} if it is "
+                "that, in W m⁻²; if not, add that column or remove this one."
+            )
+
+
 def _standard_name(scenario: str) -> str:
     """The standard scenario that this one is, branches from or is named after, if any."""
     keys = scenario_key(scenario), PARENTS.get(scenario_key(scenario), "")
@@ -88,7 +109,7 @@ def _standard_name(scenario: str) -> str:
 
 
 def _standard_rows(frame: pd.DataFrame) -> pd.DataFrame:
-    """`COLUMNS` for each row of `frame`. An idealised experiment has no pollution, volcanoes or sun."""
+    """`COLUMNS` for each row of `frame`. An idealised experiment has no aerosol, volcanoes or sun."""
     known, scenarios = standard_table().frame.set_index(["scenario", "year"]), frame["scenario"].unique()
     bases = {name: _standard_name(name) or _USUAL for name in scenarios}
     names = frame["scenario"].map(bases).replace("historical", _USUAL)

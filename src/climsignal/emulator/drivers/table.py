@@ -1,14 +1,15 @@
 """A forcing table as schedules. Each is read once, however many runs and climate models ask for it."""
 
-import re
 from collections.abc import Mapping, Sequence
+from difflib import SequenceMatcher
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from climsignal.data.forcing import scenario_key
-from climsignal.data.forcing_series import history_before, monthly_forcing
+from climsignal.data.forcing import KEY_COLUMNS, TableLike, as_forcing, as_warming, scenario_key
+from climsignal.data.forcing_columns import is_like_aerosol, name_and_units, target_units
+from climsignal.data.forcing_series import history_before, monthly_forcing, rows_that_lead_to, stands_alone
 from climsignal.emulator.drivers.depth import CLEAN_STRATOSPHERE, DEPTH_COLUMNS
 from climsignal.emulator.drivers.injection import (
     INJECTION_COLUMNS,
@@ -21,11 +22,14 @@ from climsignal.emulator.drivers.predictors import GMT, OTHER_AGENTS, roles
 from climsignal.emulator.drivers.schedule import Schedule
 from climsignal.emulator.years import LAST_YEAR, MONTHS
 from climsignal.runtime.errors import InputError
+from climsignal.runtime.notices import notify
 
-# Columns that mean an injection, whether or not they name a latitude as they should.
-_LIKE_INJECTION = re.compile(r"injection.*|(so2|inj|sai).*[\d°]_?[ns](_.*)?")
 # An eruption is gone sooner. Depth that lasts through this many years of an injection is the injection's own.
 _YEARS_OF_BOTH = 5
+HOTTEST_START = 10.0
+"""In K. A warming level above this, or a table that starts above it, holds absolute temperatures."""
+WELL_MIXED = ("total", "anthropogenic", "co2")
+"""The roles of forcing that greenhouse gases dominate, and that therefore cannot fall fast."""
 
 
 def table_name(scenario_map: Mapping[str, str], scenario: str) -> str:
@@ -43,11 +47,24 @@ class ForcingTable:
         self._keys = self.frame["scenario"].map({s: scenario_key(s) for s in self.frame["scenario"].unique()})
         self._injections = [name for name in self.frame if injection_latitude(name) is not None]
         self.aerosol_columns = [name for name in DEPTH_COLUMNS if name in self.frame] + self._injections
+        self._started: set[str] = set()
         self._schedules: dict[tuple[str, tuple[str, ...], str | None], Schedule] = {}
 
     @classmethod
     def of(cls, table: "ForcingTable | pd.DataFrame | None") -> "ForcingTable":
         return table if isinstance(table, ForcingTable) else cls(table)
+
+    @classmethod
+    def read(
+        cls, given: TableLike | float | None, scenario: str | None = None, is_warming: bool = False
+    ) -> "ForcingTable":
+        """From what a user gave. `is_warming` says that it was given as warming, and not as forcing."""
+        if given is None:
+            return cls(None)
+        if is_warming or isinstance(given, int | float):
+            warming = as_warming(given, scenario)
+            return WarmingLevel(warming) if isinstance(warming, float) else cls(warming)
+        return cls(as_forcing(given, scenario))
 
     def schedule(self, scenario: str, columns: Sequence[str], member: str | None) -> Schedule:
         """Whole years of the table. An aerosol column is zero in each scenario that does not use it."""
@@ -88,24 +105,10 @@ class ForcingTable:
         ]
 
     def check_injections(self, scenario: str, inputs: Sequence[str]) -> None:
-        """Refuse an injection that would be ignored, or counted twice. `inputs` are read in any case."""
+        """Refuse a column that would be ignored, or aerosol counted twice. `inputs` are read in any case."""
         rows, in_use = self._rows(scenario), self.aerosol_columns_in_use([scenario], LAST_YEAR)
         rates = [column for column in in_use if column in self._injections]
-        for column in rows.columns.difference([*self._injections, *inputs]):
-            # A total beside its parts, or the rate behind a given depth, is only a remark.
-            is_remark = "aod" in in_use or (rates and not re.search(r"\d", column.replace("so2", "")))
-            if _LIKE_INJECTION.fullmatch(column) and rows[column].fillna(0).any() and not is_remark:
-                raise InputError(
-                    f"{column} names no latitude as this emulator reads them. Write it as injection_30N, "
-                    "injection_7.5S or injection_60N_13km, in Tg SO₂ a year, or leave the column out."
-                )
-        for column in (
-            rows.filter(regex="^(altitude|height|season)").dropna(axis=1, how="all") if rates else ()
-        ):
-            raise InputError(
-                f"The column {column} would be ignored. Give an altitude in the injection's heading, as in "
-                "injection_60N_13km, and a season as rates by month."
-            )
+        self._check_unread(rows, [*KEY_COLUMNS, *self.aerosol_columns, *inputs], rates)
         if rates and "aod" in in_use:
             depths = rows[rows[rates].sum(axis=1) > 0].groupby("year")["aod"].mean()
             if (depths > CLEAN_STRATOSPHERE).sum() >= max(_YEARS_OF_BOTH, len(depths) / 2):
@@ -114,6 +117,47 @@ class ForcingTable:
                     "They add up, so the aerosol would count twice. Keep the injection columns or the aod "
                     "columns, not both."
                 )
+
+    def _check_unread(self, rows: pd.DataFrame, read: Sequence[str], rates: list[str]) -> None:
+        unread = rows[rows.columns.difference([*read, *(name_and_units(name)[0] for name in read)])].fillna(0)
+        unread = unread.loc[:, unread.any()].drop(columns=[GMT, *roles(list(rows))], errors="ignore")
+        for column, values in unread.items():
+            if is_like_aerosol(str(column)) and not _repeats_aerosol(values, rows, rates):
+                raise InputError(
+                    f"{column} names no latitude as this emulator reads them. Write an injection as "
+                    "injection_30N, injection_0N or injection_60N_13km, in Tg SO₂ a year, and optical depth "
+                    f"as {', '.join(DEPTH_COLUMNS[:3])}; or leave the column out."
+                )
+        if unknown := [name for name in unread if not target_units(name) and not is_like_aerosol(name)]:
+            notify(f"The emulator does not use these columns of the table: {', '.join(unknown)}.")
+
+    def annual(self, scenario: str, column: str) -> pd.DataFrame:
+        """(year, member) means of a column, after the historical rows that the scenario continues."""
+        members = self.members(scenario)
+        schedules = [self.schedule(scenario, [column], member) for member in members]
+        years = [range(each.first_year, each.last_year + 1) for each in schedules]
+        means = [each.inputs.reshape(-1, MONTHS).mean(1) for each in schedules]
+        return pd.concat(list(map(pd.Series, means, years)), axis=1, keys=members).sort_index()
+
+    def less(self, column: str, zeros: Mapping[str, pd.Series]) -> "ForcingTable":
+        """A table in which each of these scenarios has had a value for each member taken from `column`.
+
+        They take their historical rows with them, which other scenarios may need as they are.
+        """
+        parts = [self.frame[~self._keys.isin(map(scenario_key, zeros)).to_numpy()]]
+        for scenario, by_member in zeros.items():
+            rows = self._rows(scenario)
+            rows = pd.concat([history_before(self.frame, rows), rows]).assign(scenario=scenario)
+            if "member" in rows and (named := rows["member"].fillna("") != "").any():
+                shared = [rows[~named].assign(member=member) for member in by_member.index if not named.all()]
+                rows = pd.concat([rows[named], *shared])
+                rows = rows.drop_duplicates([key for key in KEY_COLUMNS if key in rows], ignore_index=True)
+                parts.append(rows.assign(**{column: rows[column] - rows["member"].map(by_member)}))
+            else:
+                parts.append(rows.assign(**{column: rows[column] - by_member.iloc[0]}))
+        frame = pd.concat(parts, ignore_index=True)
+        frame.attrs = {"source": self.frame.attrs.get("source", "The warming table")}
+        return ForcingTable(frame)
 
     def states_aerosol(self, scenario: str) -> bool:
         """Whether the table gives this scenario any aerosol depth or injection, be it zero."""
@@ -142,6 +186,31 @@ class ForcingTable:
         own = self._zero_filled.iloc[np.sort([*places.get(member, ()), *places.get("", ())]).astype(int)]
         return own if member in places and own["scenario"].nunique() == scenarios else self._zero_filled
 
+    def _check_start(self, scenario: str) -> None:
+        """Refuse a scenario whose first years are under another name, or which starts again from zero."""
+        if (key := scenario_key(scenario)) in self._started or stands_alone(scenario):
+            return
+        rows = self._rows(scenario)
+        past = history_before(self.frame, rows)
+        for name, stranded in rows_that_lead_to(self.frame, rows).groupby("scenario", sort=False):
+            other, injects = scenario_key(str(name)), stranded[self.aerosol_columns].fillna(0).any(axis=None)
+            is_typo = SequenceMatcher(None, key, other).ratio() > 0.75 and not key.startswith(other)
+            if name not in set(past["scenario"]) and (injects or is_typo):
+                raise InputError(
+                    f"The rows of {name} end where those of {scenario} begin, in {rows['year'].min()}, and "
+                    f"would be left out. If they are its first years, call them {scenario}. If not, give "
+                    f"{scenario} rows of its own for those years."
+                )
+        if len(past):
+            before, after = (
+                past[past["year"] > past["year"].max() - 3],
+                rows[rows["year"] == rows["year"].min()],
+            )
+            for column, role in ({GMT: GMT} | roles(list(rows))).items():
+                if column in rows and role in (GMT, *WELL_MIXED):
+                    _check_join(scenario, column, before[column].median(), after[column].median())
+        self._started.add(key)
+
     def _read(self, scenario: str, columns: tuple[str, ...], member: str | None) -> Schedule:
         injections = self._injections if takes_injection(columns) else []
         own = columns[: len(columns) - source_count(columns)]
@@ -157,6 +226,13 @@ class ForcingTable:
         start, stop = (1 - months[0]) % MONTHS, len(months) - months[-1] % MONTHS
         if stop <= start:
             raise InputError(f"The forcing table holds no whole year of {scenario}.")
+        is_aerosol = np.isin([*own, *injections], self.aerosol_columns)
+        if monthly.values[:start, is_aerosol].any():
+            raise InputError(
+                f"The aerosol of {scenario} starts within {years[0]}, and only whole years are read. Add "
+                "rows from January of that year, with 0 where there is none."
+            )
+        self._check_start(scenario)
         inputs, rates = np.split(monthly.values[None, start:stop].astype(float), [len(own)], axis=-1)
         if takes_injection(columns):
             shares = to_sources(injections, source_count(columns))
@@ -164,10 +240,30 @@ class ForcingTable:
         return Schedule(scenario, columns, int(years[start]), inputs)
 
 
+def _repeats_aerosol(values: pd.Series, rows: pd.DataFrame, rates: list[str]) -> bool:
+    """Whether a column only says again what is read: the injections' total, or the rate behind a depth."""
+    if rates:
+        return bool(np.allclose(values, rows[rates].sum(axis=1), rtol=0.01, atol=0.05))
+    return "aod" in rows and (rows["aod"][values != 0] > 0).mean() > 0.5
+
+
+def _check_join(scenario: str, column: str, before: float, after: float) -> None:
+    if abs(after) < before / 2 and before - after > 0.5:
+        raise InputError(
+            f"{column} falls from {before:.3g} in the historical rows to {after:.3g} as {scenario} starts, "
+            "so the two have different baselines. Measure both from the same years."
+        )
+
+
 class WarmingLevel(ForcingTable):
     """One global mean temperature for every scenario and year."""
 
     def __init__(self, level: float) -> None:
+        if level > HOTTEST_START:
+            raise InputError(
+                f"A level of {level:g} K is read as warming above the base period, and looks like a "
+                "temperature. Subtract the base period's mean."
+            )
         super().__init__(None)
         self.given, self._level = True, level
 
