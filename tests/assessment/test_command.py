@@ -86,10 +86,7 @@ def test_the_example_runs_as_it_stands_and_agrees_with_plain_xarray(cli, shared_
         np.testing.assert_allclose(np.sort(own["margin"]) + 1.5, np.sort(changes), atol=0.01)
     page = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
     assert "illustrative" in page and "+1.2\N{NO-BREAK SPACE}K" in page
-    assert (
-        "every goal is met in every run. Failures are rarer for 5 of the 6 goals, but with 3 runs"
-        in outcome.out
-    )
+    assert "no goal fails in 3 runs, which leaves a chance of up to 71 %. Failures are rarer" in outcome.out
 
 
 def test_the_impacts_example_agrees_with_scipy_and_plain_xarray(shared_data):
@@ -118,8 +115,9 @@ def test_the_impacts_example_agrees_with_scipy_and_plain_xarray(shared_data):
         return np.average(nearest, weights=weights)
 
     spi, degree_months = results["goal"].values[1:3]
-    assert results["effect"].sel(goal=spi) == pytest.approx(100 * felt(drought, people), rel=0.05)
-    assert results["effect"].sel(goal=degree_months) == pytest.approx(felt(heat, people), rel=0.03)
+    assert results["people_affected"].sel(goal=spi) == pytest.approx(felt(drought, people), rel=0.05)
+    hotter = results["people_affected"].sel(goal=degree_months)
+    assert hotter == pytest.approx(felt([change > 6 for change in heat], people), rel=0.03)
     place = (results["place_goal"] == degree_months) & (results["place_name"] == "India")
     assert results["place_effect"][place].item() == pytest.approx(felt(heat, in_india), rel=0.03)
 
@@ -162,7 +160,7 @@ def test_a_killed_study_resumes(cli, write_study, tmp_path, no_page):
     kept, deadline = tmp_path / "out.partial" / "summaries.npz", time.monotonic() + 300
     with subprocess.Popen([sys.executable, "-c", script, "assess", study, "--out", out]) as process:
         while process.poll() is None and time.monotonic() < deadline:
-            if kept.exists() and np.load(kept)["members0.0/members"] > 0:
+            if kept.exists() and any("full" in key for key in np.load(kept)):
                 break
             time.sleep(0.01)
         process.kill()

@@ -4,8 +4,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from climsignal import assess
-from climsignal.assessment.controller import FeedbackLoop, StepResponse, feasible_depth, feasible_rates
-from climsignal.assessment.schedule import draw_settings, interrupted, ramp, settings_at
+from climsignal.assessment.control import (
+    FeedbackLoop,
+    Scheduled,
+    StepResponse,
+    draw_settings,
+    feasible_depth,
+    feasible_rates,
+    settings_at,
+)
 from climsignal.assessment.study.intervention import DEPTH_PROFILES, METRICS, Controller, InjectionSchedule
 
 
@@ -13,11 +20,8 @@ def test_a_schedule_ramps_pauses_and_phases_out():
     schedule = InjectionSchedule(
         start=2, ramp_years=4, pause=7, pause_years=2, stop=10, phase_out_years=3, depth=0.4
     )
-    settings = draw_settings(schedule, [0], 0)
-    last = np.zeros((1, 1))
-    depths = [
-        interrupted(settings, year, 4 * ramp(settings, year)[:, None], last).item() for year in range(15)
-    ]
+    deployment = Scheduled(schedule, draw_settings(schedule, [0], 0))
+    depths = [10 * deployment.injection(year)[0, 0] for year in range(15)]
     assert depths == pytest.approx([0, 0, 1, 2, 3, 4, 4, 0, 0, 4, 3, 2, 1, 0, 0])
 
 
@@ -70,7 +74,17 @@ def test_the_controller_finds_the_rate_of_a_climate_that_saturates(most_rate):
 
     controller = Controller(start=10, latitudes={"30S": 3, "30N": 1}, most_rate=most_rate)
     model = StepResponse.measure(controller, metrics_under)
-    loop, cooling = FeedbackLoop(controller, settings_at(controller, [0]), model, np.zeros((1, 3)), 0), 0
+    loop, cooling = (
+        FeedbackLoop(
+            controller,
+            settings_at(controller, [0]),
+            model,
+            metrics_under(np.zeros((1, 2))),
+            np.zeros((1, 3)),
+            0,
+        ),
+        0,
+    )
     for year in range(70):
         rates = loop.wanted(year)
         cooling = step(cooling, rates)

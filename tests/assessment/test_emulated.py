@@ -6,9 +6,8 @@ import pytest
 import xarray as xr
 
 from climsignal import Emulator, InputError, assess
-from climsignal.assessment import monte_carlo, summary
+from climsignal.assessment import monte_carlo, pathways
 from climsignal.assessment.assessing import Assessment
-from climsignal.assessment.pathways import emulated
 from climsignal.report.assessment.finding import finding
 
 CONTROLLED = {"controller": {"start": 2030, "stop": {"between": [2044, 2048]}}}
@@ -44,15 +43,17 @@ def test_a_member_depends_on_the_seed_and_not_on_its_batch(study, given, monkeyp
     )
 
 
-def test_only_three_numbers_a_goal_are_kept_of_later_members(study, given, monkeypatch):
-    monkeypatch.setattr(summary, "MEMBERS_IN_FULL", 5)
-    monkeypatch.setattr(summary, "MEMBERS_BY_REGION", 8)
+def test_only_four_numbers_a_goal_are_kept_of_later_members(study, given, monkeypatch):
+    monkeypatch.setattr(pathways, "MEMBERS_IN_FULL", 5)
+    monkeypatch.setattr(pathways, "MEMBERS_BY_REGION", 8)
     sizes = []
     for members in (10, 50):
         plan = Assessment(study({}, goals=[{"each": "latitude"}], members=members), given).plan
-        _, kept = monte_carlo.draw_all(plan, None, None).parts.values()
-        sizes.append(sum(array.size for array in [*map(kept.stacked, kept.rows), *kept.sums.values()]))
-    assert sizes[1] - sizes[0] == 3 * 40
+        (kept,) = monte_carlo.draw_all(plan, None, None)
+        sizes.append(
+            sum(array.size for part in (kept.values, kept.errors, kept.means) for array in part.values())
+        )
+    assert sizes[1] - sizes[0] == 4 * 40
 
 
 def test_intervals_carry_the_doubt_about_the_fit_and_hold_the_true_chance(study, given, earth):
@@ -95,9 +96,9 @@ def test_nobody_is_better_off_by_a_difference_too_small_to_notice_however_certai
 
 
 def test_the_finding_is_a_plain_story_that_owns_up_to_a_missed_target(study, given):
-    pathways = [{"controller": {"start": 2030, "most_depth": most}} for most in (1, 0.01)]
+    steered = [{"controller": {"start": 2030, "most_depth": most}} for most in (1, 0.01)]
     goals = [{"fails_above": 0.6}, {"fails_above": 0.7}]
-    _, change, _, reference, held, weak, *_ = finding(assess(study({}, *pathways, goals=goals), given)).split(
+    _, change, _, reference, held, weak, *_ = finding(assess(study({}, *steered, goals=goals), given)).split(
         "\n\n"
     )
     assert re.match(
@@ -105,8 +106,8 @@ def test_the_finding_is_a_plain_story_that_owns_up_to_a_missed_target(study, giv
         r"\+\S+\) under “p0”",
         change,
     )
-    assert reference == "Under “p0”, most runs fail the goals “g0” and “g1”."
-    assert held == "Under “p1”, the risk of failure falls from 100 % to 0 % for “g0” and “g1”."
+    assert reference == "Under “p0”, the chance of failure is 100 % (74–100) for “g0” and “g1”."
+    assert held.endswith("the risk of failure falls from 100 % (74–100) to 0 % (0–26) for “g0” and “g1”.")
     assert "misses its target" in weak and "too warm" in weak and "misses" not in held
 
 
@@ -171,41 +172,6 @@ def test_what_an_emulator_never_learned_is_refused_before_any_work(study, earth,
         Assessment(study({}, years=[2015, 2200]), {"model": plain, "forcing": forcing})
     with pytest.raises(InputError, match="gcnn model knows one scenario"):
         Assessment(study({}), {"model": Emulator(device="cpu", model="gcnn"), "forcing": forcing})
-
-
-@pytest.mark.parametrize(
-    "pathway", [{}, {"controller": {"start": 2030}}, {"schedule": {"start": 2030, "injection": {"20N": 6}}}]
-)
-def test_the_shortcuts_give_what_stepping_each_member_and_replicate_gives(study, given, pathway, monkeypatch):
-    def drawn(shortcuts):
-        plan = Assessment(study(pathway, goals=[{}, {"variable": "pr", "season": "DJF"}]), given).plan
-        (ensemble,), what = plan.pathways[0].ensembles, (plan.diagnostics(True), plan.study.years)
-        ensemble.scenario.has_network = shortcuts
-        return ensemble.draw(range(4), *what), ensemble.forced_errors(range(4), *what)
-
-    quick = drawn(True)
-    monkeypatch.setattr(emulated, "is_linear", lambda variables: False)
-    for ours, stepped in zip(quick, drawn(False), strict=True):
-        for key, values in stepped.fields.items():
-            spread = np.nanstd(values - values.mean(axis=0))
-            assert np.nanstd(ours.fields[key] - values) < 0.15 * spread
-        for column, values in stepped.injected.items():
-            np.testing.assert_allclose(ours.injected[column], values, atol=0.003)
-
-
-def test_area_means_alone_have_the_distribution_of_whole_members(study, given, monkeypatch):
-    """A season across the new year, a trend, and two regions whose weather is related."""
-    trend = {"statistic": "trend", "period": [2022, 2029], "threshold": "absolute"}
-    goals = [{"period": [2015, 2015]}, {"season": "DJF", "period": [2029, 2029]}, {"region": "land", **trend}]
-    tables = study({}, goals=goals, years=[2015, 2029], base=[2015, 2020], members=3000)
-    monkeypatch.setattr(summary, "MEMBERS_IN_FULL", 5)
-    quick = assess(tables, given)["margin"][0]
-    monkeypatch.setattr(summary, "needs_area_means_only", lambda plan: False)
-    whole = assess(tables, given)["margin"][0]
-    assert (quick[5:] != whole[5:]).all()
-    assert (abs(quick.mean("member") - whole.mean("member")) < 0.08 * whole.std("member")).all()
-    np.testing.assert_allclose(quick.std("member"), whole.std("member"), rtol=0.05)
-    np.testing.assert_allclose(np.corrcoef(quick.T), np.corrcoef(whole.T), atol=0.07)
 
 
 def test_a_controller_takes_up_the_emulators_error(study, given):

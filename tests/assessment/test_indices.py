@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
+import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from climsignal.assessment.indices import Index, spei, spi, top_of_atmosphere_sunlight
+from climsignal.assessment.indices import Index, by_step, spei, spi, top_of_atmosphere_sunlight
 
 LAT = np.array([40.0])
 XCLIM = [
@@ -26,9 +27,11 @@ def series():
 
 
 def computed(index):
-    values = dict(zip(("pr", "tas"), series(), strict=True))
-    amounts = index.amounts({key: values[key.variable] for key in index.diagnostics}, LAT)
-    return index.standardised(amounts, amounts[:, index.lead_years : 30])[0, :, :, 0]
+    dims, coords = ("member", "year", "month", "cell"), {"member": [0], "year": range(40), "cell": [0]}
+    rain, temperature = series()
+    fields = xr.Dataset({"every step pr": (dims, rain), "every step tas": (dims, temperature)}, coords)
+    fields = fields.assign_coords(lat=("cell", LAT))
+    return by_step(index.of(fields, fields, slice(index.lead_years, 29))[0])[0, :, :, 0]
 
 
 @pytest.mark.parametrize(("kind", "scale", "expected"), XCLIM)

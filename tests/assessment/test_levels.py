@@ -52,7 +52,7 @@ def test_levels_are_passed_in_the_middle_of_the_first_twenty_years_above(
 def test_a_run_that_starts_above_a_level_is_not_said_to_pass_it_then(study, planted):
     given = {"a": planted(steady_warming), "b": planted(steady_warming, years=(2035, 2059))}
     table = level_table(assess(study({"files": "a"}, {"files": "b"}, levels=[1.5]), given))
-    assert table["Year"].tolist() == ["2026", "≤2044"]
+    assert table["Year"].str.replace("\N{NO-BREAK SPACE}", " ").tolist() == ["2026 (≤2024 to 2030)", "≤2044"]
 
 
 def test_a_level_that_cannot_be_known_is_refused(study, planted):

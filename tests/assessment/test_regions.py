@@ -64,19 +64,21 @@ def test_each_region_has_its_own_verdict_and_people_weigh_where_they_live(study,
     assert (chances["g2", "90°S to 30°N"], chances["g2", "30°N to 90°N"]) == (0, 1)
     assert any("Empty" in notice for notice in notices)
     north = (np.sin(np.pi / 3) - 0.5) / (np.sin(np.pi / 3) + 0.5)
-    np.testing.assert_allclose(
-        results["statistic"][0], [280 + 10 * north, 287.5, 282.5, 100 * north, 75], atol=1e-3
-    )
-    assert results["chance"].values[3:].tolist() == [0, 1]
+    assert results["effect"].values.tolist() == [0, 1, 1, 0, 1]
+    assert results["chance"].values.tolist() == [0, 1, 1, 0, 1]
+    both = results["place_effect"][results["place_name"] == "Both"].values
+    np.testing.assert_allclose(both[2:], [100 * (np.sin(np.pi / 3) - 0.5) / np.sin(np.pi / 3), 75], atol=1e-3)
     np.testing.assert_allclose(results["area_affected"][[0, 2]], [north, 0.25], atol=1e-6)
     np.testing.assert_allclose(results["people_affected"][:3], 0.75, atol=1e-6)
 
 
 def test_a_density_is_multiplied_by_area(study, runs):
-    density = regular_grid(18, 36).pipe(lambda grid: xr.ones_like(grid["area"]).reset_coords(drop=True))
+    """Three times as dense north of 30°N, which is a quarter of the globe, so half of the people."""
+    grid = regular_grid(18, 36)
+    density = (xr.ones_like(grid["area"]) + 2 * (grid["lat"] > 30)).reset_coords(drop=True)
     given = {"a": runs, "p": density.rename("population").assign_attrs(units="km-2")}
     results = assess(study({"files": "a"}, goals=[{**LEVEL, "weights": "people"}], population="p"), given)
-    np.testing.assert_allclose(results["statistic"], 282.5, atol=1e-3)
+    np.testing.assert_allclose(results["statistic"], 285, atol=1e-3)
 
 
 def test_an_outline_far_smaller_than_a_cell_is_named_for_what_was_averaged(study, runs, tmp_path):

@@ -105,9 +105,16 @@ def test_better_off_means_nearer_to_the_base_on_either_side(study, planted):
 
 
 def test_runs_on_another_grid_are_averaged_onto_the_references(study, planted):
-    given = {"a": planted(warming), "b": planted(warming, grid=(12, 16))}
-    results = assess(study({"files": "a"}, {"files": "b"}), given)
-    np.testing.assert_allclose(results["statistic"][1], results["statistic"][0], atol=1e-3)
+    """Of the four fine cells in the coarse one of 30–60°N and 0–45°E, the north-eastern is 8 K warmer."""
+    fine = planted(
+        lambda m, y, _, lat, lon: 280 + 8 * (abs(lat - 52.5) + abs(lon - 33.75) < 1), grid=(12, 16)
+    )
+    boxes = [{"south": 30, "north": 60, "west": west, "east": west + 45} for west in (0, 45)]
+    goals = [{"threshold": "absolute", "fails_above": 300, "region": box} for box in boxes]
+    results = assess(study({"files": "a"}, {"files": "b"}, goals=goals), {"a": planted(steady), "b": fine})
+    south, middle, north = np.sin(np.radians([30, 45, 60]))
+    expected = [280 + 8 * (north - middle) / (north - south) / 2, 280]
+    np.testing.assert_allclose(results["statistic"][1, 0], expected, atol=1e-3)
 
 
 def test_a_stop_in_real_runs_gives_its_warming_rate(study, planted):

@@ -69,13 +69,18 @@ def test_a_member_does_not_depend_on_its_company(earth):
     assert alone["member"].item() == "r3"
 
 
-def test_seeds_scenarios_and_models_share_no_weather(earth):
-    def weather(world, scenario="high", model="Alder-1"):
+def test_seeds_scenarios_and_models_share_no_variability(earth):
+    def variability(world, scenario="high", model="Alder-1"):
         runs, forced = world.simulate(FORCING, scenario, (1850, 1869), model=model, variables=["tas"])
         return (runs["tas"].values - forced["tas"].values).ravel()
 
     other_seed = SyntheticEarth(earth.cells.grid, seed=1)
-    series = [weather(earth), weather(other_seed), weather(earth, "overshoot"), weather(earth, model="Elm")]
+    series = [
+        variability(earth),
+        variability(other_seed),
+        variability(earth, "overshoot"),
+        variability(earth, model="Elm"),
+    ]
     assert np.abs(np.corrcoef(series) - np.eye(4)).max() < 0.05
 
 
@@ -93,7 +98,7 @@ def test_stepping_gives_each_member_its_own_forcing(earth):
             np.testing.assert_allclose(stepped, earth.cells.stack(run[name])[0], rtol=1e-5, atol=1e-3)
 
 
-def test_stepping_without_weather_gives_the_forced_response(earth):
+def test_stepping_without_variability_gives_the_forced_response(earth):
     forced = earth.simulate(FORCING, "sai-steps", (2025, 2025)).forced
     inputs = monthly_forcing(FORCING, "sai-steps", list(INPUTS)).sel(time="2025").values[None]
     for name, fields in earth.step_expected(earth.start(FORCING, "sai-steps", 2025, 3), inputs).items():

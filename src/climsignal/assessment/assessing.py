@@ -19,9 +19,8 @@ from climsignal.assessment.results import (
     maps,
     risks,
     series,
-    uncertainty,
 )
-from climsignal.assessment.strategies import search_strategies, searched_pathway
+from climsignal.assessment.search import search_strategies, searched_pathway
 from climsignal.assessment.study.reading import parse_study, read_study
 from climsignal.data.outlines import read_outlines
 from climsignal.runtime.notices import collect_notices
@@ -33,7 +32,12 @@ StudyLike = str | Path | Mapping[str, Any]
 class Assessment:
     """A study that has been read and checked, with everything that it names. No member is drawn yet.
 
-    The arguments are those of `assess`, and `seed` replaces the study's. `run` gives the results.
+    Parameters
+    ----------
+    study, given, device
+        As for `assess`.
+    seed
+        Replaces the study's.
     """
 
     def __init__(
@@ -64,22 +68,28 @@ class Assessment:
         return self.inputs.get(self.study.regions, read_outlines)
 
     def run(self, scheduler: str | None = None, work: Path | None = None) -> xr.Dataset:
-        """Draw the members, and return what `assess` does."""
+        """Draw the members, and return what `assess` does.
+
+        Parameters
+        ----------
+        scheduler, work
+            As for `assess`.
+        """
         saved = None
         if work is not None:
             saved = SavedWork(
                 Path(work), tokenize(__version__, self.study.model_dump_json(), self.inputs.stamp())
             )
-        plan, summaries = self.plan, draw_all(self.plan, scheduler, saved)
+        plan, outcomes = self.plan, draw_all(self.plan, scheduler, saved)
         with at(self._origin):
             parts = [
                 description.find(plan),
-                *(part.find(plan, summaries) for part in (risks, series, levels, maps, uncertainty, dates)),
+                *(part.find(plan, outcomes) for part in (risks, series, levels, maps, dates)),
             ]
             if self._searched:
-                parts.append(search_strategies(plan, self._searched, summaries))
+                parts.append(search_strategies(plan, self._searched, outcomes))
         results = _merged(parts)
-        return _merged([results, emulators.find(plan, summaries, results)])
+        return _merged([results, emulators.find(plan, outcomes, results)])
 
     def __repr__(self) -> str:
         members = ", ".join(f"{opened.size:,}" for opened in self.plan.pathways)

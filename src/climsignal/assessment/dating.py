@@ -1,6 +1,6 @@
 """Date a pathway's maps with an indicator, all measured from the reference's climate in the base years."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
@@ -8,12 +8,10 @@ import numpy as np
 import shapely
 import xarray as xr
 
-from climsignal.assessment.indices import ANNUAL, Diagnostic, Fields, Index
+from climsignal.assessment.indices import ANNUAL, Diagnostic, Index
 from climsignal.assessment.inputs import StudyInputs
-from climsignal.assessment.pathways.baselines import require_same_zero
-from climsignal.assessment.pathways.emulated import EmulatedEnsemble
-from climsignal.assessment.pathways.ensemble import Draw
-from climsignal.assessment.pathways.opening import OpenPathway
+from climsignal.assessment.pathways import OpenPathway, require_same_zero
+from climsignal.assessment.simulation import Simulation
 from climsignal.assessment.study.study import Study
 from climsignal.assessment.study.values import covers, format_span
 from climsignal.data.axes import annual_axis, simulation_axis
@@ -28,6 +26,7 @@ if TYPE_CHECKING:
     from climsignal.indicator.indicator import Indicator
 
 FEWEST_DATED_YEARS = 20
+_MOST_WORLDS = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,8 +78,8 @@ class Dating:
     def diagnostics(self) -> list[Diagnostic]:
         return [index.diagnostics[0] for index in self.indices]
 
-    def anomalies(self, fields: Fields, models: np.ndarray) -> np.ndarray:
-        """(field, member, year, cell) maps minus the reference's climate.
+    def of_members(self, fields: xr.Dataset, models: np.ndarray) -> dict[str, tuple]:
+        """Each year's date, whether it is unfamiliar, and the maps less the reference's climate.
 
         Models differ by more than a century of warming, so where the reference has several, each run is
         measured from its own model.
@@ -88,8 +87,14 @@ class Dating:
         first = next(iter(self.climates.values()))
         absent = first if len(self.climates) == 1 else np.nan * first
         climates = np.stack([self.climates.get(model, absent) for model in models], axis=1)
-        maps = np.stack([fields[diagnostic][:, :, 0] for diagnostic in self.diagnostics])
-        return maps - climates[:, :, None].astype(np.float32)
+        maps = np.stack([fields[str(diagnostic)].values for diagnostic in self.diagnostics])
+        maps -= climates[:, :, None]
+        dates, unfamiliar = self.date(maps)
+        return {
+            "date": (("member", "year"), dates),
+            "unfamiliar": (("member", "year"), unfamiliar),
+            "dated_maps": (("member", "dated_field", "year", "cell"), maps.swapaxes(0, 1)),
+        }
 
     def date(self, maps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The dates of (field, member, year, cell) anomalies, and which are unlike any in training."""
@@ -142,14 +147,21 @@ def _check_models(opened: OpenPathway, climates: Mapping[str, np.ndarray]) -> No
 def _base_climates(study: Study, reference: OpenPathway, wanted: list[Diagnostic]) -> dict[str, np.ndarray]:
     sums: dict[str, np.ndarray] = {}
     span = (study.years[0], study.base[1])
-    for ensemble in reference.baselines or reference.ensembles:
-        if isinstance(ensemble, EmulatedEnsemble):
-            draws: Iterable[Draw] = [ensemble.forced(wanted, span)]
-        else:
-            draws = (ensemble.draw([member], wanted, span) for member in range(ensemble.size))
-        for model, draw in zip(ensemble.models, draws, strict=False):
+    for source in reference.baselines or reference.sources:
+        # One forced response stands for all members of a world.
+        labels, is_forced = source.labels(source.members), isinstance(source, Simulation)
+        rows = (
+            np.unique(labels["world"], return_index=True)[1][:_MOST_WORLDS] if is_forced else source.members
+        )
+        for row in rows:
+            member, model = source.members[[row]], labels["model"][row]
+            fields = (
+                source.forced(wanted, span, member)
+                if isinstance(source, Simulation)
+                else source.draw(member, wanted, span)
+            )
             maps = np.stack(
-                [draw.fields[key][0, study.steps(study.base), 0] for key in wanted], 1, dtype=float
+                [fields[str(key)].values[0, study.steps(study.base)] for key in wanted], 1, dtype=float
             )
             # Part of a base period is not its climate. The first year may lack only its December.
             if np.isfinite(maps[1:] if len(maps) > 1 else maps).any(axis=-1).all():

@@ -1,7 +1,7 @@
-"""From which year can one run be told from the reference, by its dates alone?
+"""In which year is an intervention detected in one run, by its dates alone?
 
 A run's score is the running mean of how far its date lies from the reference's usual date, in units of
-the reference's spread. It is told apart when the score first passes a limit, on either side. The limit
+the reference's spread. It is detected when the score first passes a limit, on either side. The limit
 is one that the greatest score of a whole reference run passes with the stated chance, so the false
 rate is per run, not per year.
 """
@@ -10,7 +10,7 @@ import numpy as np
 import scipy
 
 FALSE_RATE = 0.05
-FEWEST_FOR_OWN_NULL = 19
+FEWEST_FOR_EMPIRICAL_NULL = 19
 """With fewer reference runs, none of them marks the highest twentieth."""
 
 _RUNNING_YEARS, _CENTRE_YEARS, _SPREAD_YEARS = 5, 4.0, 12.0
@@ -18,7 +18,7 @@ _SIMULATED_RUNS = 1000
 
 
 def detection_steps(dates: np.ndarray, reference: np.ndarray, first_step: int) -> np.ndarray:
-    """For (member, year) dates, the first step from `first_step` at which each is told apart, or infinity."""
+    """For (member, year) dates, the first step from `first_step` at which each is detected, or infinity."""
     scores = np.abs(_scores(dates, *_climate(reference), first_step))
     passed = scores > _limit(reference, first_step)
     return np.where(passed.any(axis=1), first_step + passed.argmax(axis=1), np.inf)
@@ -49,12 +49,12 @@ def _scores(dates: np.ndarray, centre: np.ndarray, spread: np.ndarray, first_ste
 
 
 def _limit(reference: np.ndarray, first_step: int) -> float:
-    scores = _own_null if len(reference) >= FEWEST_FOR_OWN_NULL else _simulated_null
+    scores = _empirical_null if len(reference) >= FEWEST_FOR_EMPIRICAL_NULL else _simulated_null
     greatest = np.sort(np.abs(scores(reference, first_step)).max(axis=-1).ravel())
     return float(greatest[int(np.ceil((1 - FALSE_RATE) * (len(greatest) + 1) - 1e-9)) - 1])
 
 
-def _own_null(reference: np.ndarray, first_step: int) -> np.ndarray:
+def _empirical_null(reference: np.ndarray, first_step: int) -> np.ndarray:
     """Each reference run, scored against all the others."""
     means, squares = (
         (power.sum(axis=0) - power) / (len(reference) - 1) for power in (reference, reference**2)

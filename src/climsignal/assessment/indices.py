@@ -1,23 +1,29 @@
 """Climate indices, computed in each cell from monthly fields before any averaging over a region.
 
-Arrays are (member, year, step, cell). A year has twelve steps in monthly data, and otherwise one.
+Fields and indices lie on (member, year, cell), or on (member, year, month, cell). The formulas work on
+plain (member, year, step, cell) arrays, in which a year of one value has one step.
 """
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+import xarray as xr
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import special
 
 from climsignal.data.axes import MONTH_DAYS
 from climsignal.data.preparing import season_months
+from climsignal.data.units import convert
 from climsignal.data.variables import VARIABLES
+from climsignal.runtime.errors import InputError
 
 ANNUAL, EVERY_STEP = "annual", "every step"
-SECONDS_A_DAY = 86_400
 # Chances below 1 in 1000 cannot be read from a few decades, and the fitted distributions have bounds.
 STANDARDISED_LIMIT = 3.09
 
+WINDOW_YEARS = 20
+MIDDLE = WINDOW_YEARS // 2 - 1
+"""A window is named for its tenth year."""
 _PLAIN_NAMES = {"tas": "temperature", "pr": "precipitation"}
 _FREEZING_K = 273.15
 _SOLAR_CONSTANT = 118.08  # MJ m⁻² day⁻¹
@@ -35,9 +41,17 @@ class Diagnostic(NamedTuple):
     variable: str
     season: str = ANNUAL
 
+    def __str__(self) -> str:
+        """Its name in a Dataset of fields."""
+        return f"{self.season} {self.variable}"
+
 
 TEMPERATURE = Diagnostic("tas")
-Fields = Mapping[Diagnostic, np.ndarray]
+
+
+def by_step(values: xr.DataArray) -> np.ndarray:
+    """As (member, year, step, cell or place)."""
+    return values.values if "month" in values.dims else values.values[:, :, None]
 
 
 class Index(NamedTuple):
@@ -105,29 +119,59 @@ class Index(NamedTuple):
         name = _PLAIN_NAMES.get(self.variable, self.variable)
         return f"monthly {season}{name}" if self.monthly else f"{self.season} {name}"
 
-    def amounts(self, fields: Fields, lat: np.ndarray, pet_factor: float = 1) -> np.ndarray:
-        """The index, before any standardising. `pet_factor` turns the variable `pet` into mm/day."""
-        values, *other = (fields[diagnostic] for diagnostic in self.diagnostics)
+    def of(self, fields: xr.Dataset, base: xr.Dataset, years: slice) -> tuple[xr.DataArray, xr.DataArray]:
+        """The index in `fields` and in `base`. SPI and SPEI are calibrated on these `years` of `base`."""
+        values = self._amounts(fields)
+        early = values if base is fields else self._amounts(base)
+        if not self.is_standardised:
+            return values, early
+        standardise, sample = {"spi": spi, "spei": spei}[self.kind], by_step(early.sel(year=years))
+
+        def standardised(amounts: xr.DataArray) -> xr.DataArray:
+            return amounts.copy(data=standardise(by_step(amounts), sample).reshape(amounts.shape))
+
+        values = standardised(values)
+        return values, values if base is fields else standardised(early)
+
+    def _amounts(self, fields: xr.Dataset) -> xr.DataArray:
+        first, *others = (fields[str(diagnostic)] for diagnostic in self.diagnostics)
         if self.is_time_mean:
-            return values
+            return first
+        values = by_step(first)
         if self.kind == "mean":
-            return in_months(values, self.months)
-        if self.kind == "degree_months":
+            values = in_months(values, self.months)
+        elif self.kind == "degree_months":
             excess = values - self.above if self.above is not None else self.below - values
-            return in_months(excess.clip(min=0), self.months).sum(axis=2, keepdims=True)
-        if self.kind == "spei":
-            values = values - (pet_factor * other[0] if self.pet else oudin_pet(other[0], lat))
-        return accumulated(values, self.scale, self.months)
+            values = in_months(excess.clip(min=0), self.months).sum(axis=2, keepdims=True)
+        else:
+            values = accumulated(values, self.scale, self.months)
+            if self.kind == "spei":
+                demand = self._evapotranspiration(others[0])
+                values -= accumulated(demand, self.scale, self.months)
+        coords = {name: first[name].variable for name in ("member", "year", "cell")}
+        if not self.monthly:
+            return xr.DataArray(values[:, :, 0], coords, ("member", "year", "cell"))
+        coords["month"] = xr.Variable("month", np.array(self.months) % 12 + 1)
+        return xr.DataArray(values, coords, ("member", "year", "month", "cell"))
 
-    def standardised(self, amounts: np.ndarray, base: np.ndarray) -> np.ndarray:
-        """`amounts` as the index. SPI and SPEI are calibrated on the amounts of the `base` years."""
-        return {"spi": spi, "spei": spei}[self.kind](amounts, base) if self.is_standardised else amounts
+    def _evapotranspiration(self, field: xr.DataArray) -> np.ndarray:
+        """Its potential rate in mm/day, from the variable `pet` or else from temperature."""
+        if not self.pet:
+            return oudin_pet(field.values, field["lat"].values)
+        rate = convert(field.values, field.attrs.get("units", ""), "mm/day", what=self.pet)
+        if np.nansum(rate) < 0:
+            raise InputError(
+                f"{self.pet} is negative on average, as when a flux counts downward. Multiply it by -1."
+            )
+        return np.asarray(rate)
 
 
-def in_months(values: np.ndarray, months: range, lag: int = 0) -> np.ndarray:
-    """The steps `lag` before `months` of each year. Those before the first year are NaN."""
+def in_months(values: np.ndarray, months: range) -> np.ndarray:
+    """These `months` of each year. Those before the first year are NaN."""
     members, years, steps, cells = values.shape
-    positions = steps * np.arange(years)[:, None] + np.array(months) - lag
+    if months.start >= 0:
+        return values[:, :, months.start : months.stop]
+    positions = steps * np.arange(years)[:, None] + np.array(months)
     chosen = values.reshape(members, -1, cells)[:, positions.clip(min=0)]
     chosen[:, positions < 0] = np.nan
     return chosen
@@ -135,11 +179,19 @@ def in_months(values: np.ndarray, months: range, lag: int = 0) -> np.ndarray:
 
 def accumulated(rate: np.ndarray, scale: int, months: range) -> np.ndarray:
     """The total in mm of a `rate` in mm/day, over the `scale` months that end with each of `months`."""
-    if rate.shape[2] == 1:
-        totals, months, scale = rate * np.float32(MONTH_DAYS.sum()), range(1), scale // 12
-    else:
-        totals = rate * MONTH_DAYS[:, None].astype(np.float32)
-    return sum((in_months(totals, months, lag) for lag in range(1, scale)), in_months(totals, months))
+    members, years, steps, cells = rate.shape
+    days = MONTH_DAYS
+    if steps == 1:
+        days, months, scale = MONTH_DAYS.sum(keepdims=True), range(1), scale // 12
+    totals = np.zeros((members, years, len(months), cells), rate.dtype)
+    for back in range(1 - (months[0] - scale + 1) // steps):
+        lag = np.array(months)[:, None] - np.arange(steps) + steps * back
+        weights = ((lag >= 0) & (lag < scale)) * days.astype(rate.dtype)
+        if len(used := np.flatnonzero(weights.any(axis=0))):
+            some = slice(used[0], used[-1] + 1)
+            totals[:, back:] += weights[:, some].astype(rate.dtype) @ rate[:, : max(years - back, 0), some]
+            totals[:, :back, weights.any(axis=1)] = np.nan
+    return totals
 
 
 def spi(totals: np.ndarray, base: np.ndarray) -> np.ndarray:
@@ -151,12 +203,13 @@ def spi(totals: np.ndarray, base: np.ndarray) -> np.ndarray:
     base = base.astype(float)
     wet = base > 0
     count = wet.sum(axis=1, keepdims=True)
-    with np.errstate(divide="ignore", invalid="ignore"):  # Where it never rains there is no index.
+    with np.errstate(divide="ignore", invalid="ignore"):
         mean = base.clip(min=0).sum(axis=1, keepdims=True) / count
         spread = np.log(mean) - np.log(np.where(wet, base, 1)).sum(axis=1, keepdims=True) / count
         shape = (1 + np.sqrt(1 + 4 * spread / 3)) / (4 * np.where(spread > 1e-12, spread, np.nan))
     dry = 1 - count / base.shape[1]
-    return _deviate(dry + (1 - dry) * special.gammainc(shape, totals.clip(min=0) * (shape / mean)))
+    probability = dry + (1 - dry) * special.gammainc(shape, totals.clip(min=0) * (shape / mean))
+    return _deviate(probability, totals, base, np.isnan(shape))
 
 
 def spei(balance: np.ndarray, base: np.ndarray) -> np.ndarray:
@@ -177,11 +230,20 @@ def spei(balance: np.ndarray, base: np.ndarray) -> np.ndarray:
         shape = np.where(np.abs(shape) < 1e-6, 1e-6, shape)
         width = scale * np.sinc(shape)
         centre = mean - width * (1 - 1 / np.sinc(shape)) / shape
-        logit = -np.log((1 - shape * (balance - centre) / width).clip(min=0)) / shape
-    return _deviate(special.expit(logit))
+        # Single precision is enough from here on, and the arrays are large.
+        slope, centre, power = (term.astype(np.float32) for term in (shape / width, centre, -1 / shape))
+        logit = power * np.log1p((slope * (centre - balance)).clip(min=-1))
+    return _deviate(special.expit(logit), balance, base, np.isnan(shape))
 
 
-def _deviate(probability: np.ndarray) -> np.ndarray:
+def _deviate(
+    probability: np.ndarray, values: np.ndarray, base: np.ndarray, unfitted: np.ndarray
+) -> np.ndarray:
+    """Where no distribution can be fitted, as in a month that is always dry, a value's rank stands in."""
+    member, step, cell = np.nonzero(unfitted[:, 0] & np.isfinite(base).all(axis=1))
+    sample, chosen = base[member, :, step, cell], values[member, :, step, cell]
+    lower_less_higher = np.sign(chosen[:, :, None] - sample[:, None]).sum(axis=-1)
+    probability[member, :, step, cell] = 0.5 + lower_less_higher / (2 * (base.shape[1] + 1))
     return special.ndtri(probability).clip(-STANDARDISED_LIMIT, STANDARDISED_LIMIT).astype(np.float32)
 
 
@@ -192,7 +254,8 @@ def oudin_pet(temperature: np.ndarray, lat: np.ndarray) -> np.ndarray:
     Thornthwaite's grows by over ten in warm climates and so overstates future drying.
     """
     factor = (top_of_atmosphere_sunlight(lat) / _LATENT_HEAT / 100).astype(np.float32)
-    return factor * (temperature - (_FREEZING_K - 5)).clip(min=0)
+    warmth = temperature - (_FREEZING_K - 5)
+    return np.multiply(factor, warmth.clip(min=0, out=warmth), out=warmth)
 
 
 def top_of_atmosphere_sunlight(lat: np.ndarray) -> np.ndarray:
@@ -205,3 +268,26 @@ def top_of_atmosphere_sunlight(lat: np.ndarray) -> np.ndarray:
     height += np.cos(latitudes) * np.cos(declination) * np.sin(sunset)
     daily = _SOLAR_CONSTANT / np.pi * (1 + 0.033 * np.cos(season)) * height
     return (np.add.reduceat(daily, np.cumsum(MONTH_DAYS) - MONTH_DAYS) / MONTH_DAYS[:, None])[:, cell]
+
+
+def first_windows(warming: np.ndarray, levels: tuple[float, ...]) -> np.ndarray:
+    """For (member, year) warming, the (member, level) step that starts the first 20 years past the level.
+
+    That is IPCC AR6's warming level. It is infinite if the level is never passed, minus infinity if the
+    member's first 20 years are past it already, and NaN for a member with no whole window.
+    """
+    if warming.shape[1] < WINDOW_YEARS:
+        return np.full((len(warming), len(levels)), np.nan)
+    means = sliding_window_view(warming, WINDOW_YEARS, axis=1).mean(axis=-1)
+    passed, whole = means[:, None] >= np.array(levels)[:, None], np.isfinite(means)[:, None]
+    starts = np.where(passed.argmax(axis=-1) == whole.argmax(axis=-1), -np.inf, passed.argmax(axis=-1))
+    return np.where(passed.any(axis=-1), starts, np.where(whole.any(axis=-1), np.inf, np.nan))
+
+
+def window_means(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """(member, level, ...) means of (member, year, ...) over those windows, and NaN where there is none."""
+    means = np.full((*starts.shape, *values.shape[2:]), np.nan, np.float32)
+    for member, level in np.argwhere(np.isfinite(starts)):
+        first = int(starts[member, level])
+        means[member, level] = values[member, first : first + WINDOW_YEARS].mean(axis=0)
+    return means

@@ -1,4 +1,4 @@
-"""Turn a study into ensembles and weights, and refuse now whatever would fail later."""
+"""Turn a study into sources and weights, and refuse now whatever would fail later."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,26 +7,30 @@ from functools import cache, cached_property, partial
 import numpy as np
 
 from climsignal.assessment.dating import Dating
-from climsignal.assessment.indices import ANNUAL, SECONDS_A_DAY, TEMPERATURE, Diagnostic, Index
+from climsignal.assessment.goals import check_threshold, is_level
+from climsignal.assessment.indices import ANNUAL, TEMPERATURE, Diagnostic, Index
 from climsignal.assessment.inputs import StudyInputs, at
-from climsignal.assessment.pathways.baselines import require_same_zero, with_baselines, with_preindustrial
-from climsignal.assessment.pathways.ensemble import Ensemble
-from climsignal.assessment.pathways.interventions import with_intervention
-from climsignal.assessment.pathways.opening import OpenPathway, open_pathways
+from climsignal.assessment.pathways import (
+    OpenPathway,
+    open_pathways,
+    require_same_zero,
+    with_anchors,
+    with_baselines,
+    with_intervention,
+)
 from climsignal.assessment.regions import RESOLVED, WHOLE_REGION, GoalRegions, RegionFinder, is_coarse
+from climsignal.assessment.sources import Source
 from climsignal.assessment.study.goal import Goal
 from climsignal.assessment.study.study import Study
 from climsignal.assessment.study.values import format_span
-from climsignal.assessment.thresholds import check_threshold, is_level
 from climsignal.data.facts import Facts, VariableFacts
 from climsignal.data.preparing import land_fraction
+from climsignal.data.units import convert
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import notify
 from climsignal.sphere.areas import SPHERE_AREA_M2
 from climsignal.sphere.cells import Cells
 from climsignal.sphere.regrid import regrid
-
-_PET_FACTORS = {"mm/day": 1, "mm day-1": 1, "mm d-1": 1, "kg m-2 s-1": SECONDS_A_DAY, "mm/s": SECONDS_A_DAY}
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,11 +56,11 @@ class StudyPlan:
     @property
     def synthetic(self) -> bool:
         dated = self.dating is not None and self.dating.indicator.synthetic
-        return dated or Facts.joined(one.facts for one in self.pathways).synthetic
+        return dated or Facts.joined(opened.facts for opened in self.pathways).synthetic
 
     @property
     def splits_uncertainty(self) -> bool:
-        models = {tuple(one.model_weights) if one.origin else () for one in self.pathways}
+        models = {tuple(opened.model_weights) if opened.origin else () for opened in self.pathways}
         is_long = self.study.years[1] - self.study.base[1] >= 10
         return self.has_temperature and is_long and len(models) == 1 and len(models.pop()) > 1
 
@@ -69,24 +73,32 @@ class StudyPlan:
     @cached_property
     def columns(self) -> list[str]:
         """Of the forcing, which any intervention adds to."""
-        interventions = filter(None, (one.pathway.intervention for one in self.pathways))
-        return list(dict.fromkeys(column for one in interventions for column in one.columns))
+        interventions = filter(None, (opened.pathway.intervention for opened in self.pathways))
+        return list(dict.fromkeys(column for opened in interventions for column in opened.columns))
 
     @cached_property
     def goal_cells(self) -> np.ndarray:
         return np.unique(np.concatenate([regions.cells for regions in self.regions]))
 
+    def cells_of(self, index: Index) -> np.ndarray:
+        """Those of the goals that watch it."""
+        pairs = zip(self.study.goal, self.regions, strict=True)
+        return np.unique(np.concatenate([regions.cells for goal, regions in pairs if goal.watched == index]))
+
     def diagnostics(self, in_full: bool) -> list[Diagnostic]:
         """Those of the goals, and with `in_full` also those of the charts and the dates."""
         needed = [diagnostic for goal in self.study.goal for diagnostic in goal.watched.diagnostics]
-        extra = [TEMPERATURE] * self.has_temperature + (self.dating.diagnostics if self.dating else [])
-        return list(dict.fromkeys(needed + extra * in_full))
+        if in_full and self.has_temperature:
+            needed.append(TEMPERATURE)
+        if in_full and self.dating:
+            needed += self.dating.diagnostics
+        return list(dict.fromkeys(needed))
 
     def units(self, index: Index) -> str:
         return index.units(self.reference.attributes[index.variable].get("units", ""))
 
     def are_paired(self, position: int) -> bool:
-        """Whether a member here shares its weather and its emulator with that of the reference."""
+        """Whether its members share their internal variability and emulator with the reference's."""
         origin = self.pathways[position].origin
         return origin is not None and origin is self.reference.origin
 
@@ -106,10 +118,10 @@ def make_plan(study: Study, inputs: StudyInputs, device: str) -> StudyPlan:
     with at("compare (the years that maps show, by default the study's last 20)"):
         for opened in pathways:
             for index in dict.fromkeys(goal.watched for goal in study.goal):
-                _check_years(opened, opened.ensembles, index, study.with_values(index, study.compared))
+                _check_years(opened, opened.sources, index, study.with_values(index, study.compared))
 
-    has_temperature = all(_has_global_mean(one, study) for opened in pathways for one in opened.ensembles)
-    pathways, note = with_preindustrial(pathways, study) if has_temperature else (pathways, "")
+    has_temperature = all(_has_global_mean(source, study) for opened in pathways for source in opened.sources)
+    pathways, note = with_anchors(pathways, study) if has_temperature else (pathways, "")
     _check_preindustrial(study, pathways, note)
     for position, opened in enumerate(pathways):
         with at(study.place(opened.pathway)):
@@ -123,14 +135,6 @@ def make_plan(study: Study, inputs: StudyInputs, device: str) -> StudyPlan:
         return replace(plan, dating=Dating.prepare(study, pathways, inputs))
 
 
-def pet_factor(index: Index, opened: OpenPathway) -> float:
-    """What turns the user's potential evapotranspiration into mm/day."""
-    units = opened.attributes[index.pet].get("units", "") if index.pet else "mm/day"
-    if units not in _PET_FACTORS:
-        raise InputError(f"{index.pet} is in {units or 'no units'}. Give it in mm/day or kg m-2 s-1.")
-    return _PET_FACTORS[units]
-
-
 def _check_goal(goal: Goal, study: Study, pathways: Sequence[OpenPathway]) -> None:
     index, place = goal.watched, study.place(goal)
     for opened in pathways:
@@ -140,7 +144,8 @@ def _check_goal(goal: Goal, study: Study, pathways: Sequence[OpenPathway]) -> No
         with at(place):
             opened.require_steps(index)
             check_threshold(goal, opened.attributes[goal.variable])
-            pet_factor(index, opened)
+            if index.pet:
+                convert(1.0, opened.attributes[index.pet].get("units", ""), "mm/day", what=index.pet)
             if goal.index == "degree_months" and is_coarse(opened.cells):
                 raise InputError(
                     "Degree months of a mean over a region or a latitude are not those of its "
@@ -155,7 +160,7 @@ def _check_goal(goal: Goal, study: Study, pathways: Sequence[OpenPathway]) -> No
     with at(place):
         if is_level(goal) or len(removed) > 1:
             require_same_zero(goal.variable, pathways)
-        if len(units := {str(one.attributes[goal.variable].get("units", "")) for one in pathways}) > 1:
+        if len(units := {str(opened.attributes[goal.variable].get("units", "")) for opened in pathways}) > 1:
             raise InputError(f"{goal.variable} is in {' and in '.join(sorted(units))}. Give it in one unit.")
 
 
@@ -168,13 +173,13 @@ def _regions(goal: Goal, study: Study, pathways: Sequence[OpenPathway], finder: 
         goal = goal.model_copy(update={"region": goal.region.model_copy(update={"surface": surface})})
     for opened in pathways:
         with at(study.place(goal)):
-            _check_years(opened, opened.ensembles, index, goal.period)
+            _check_years(opened, opened.sources, index, goal.period)
             if goal.needs_base:
-                _check_years(opened, opened.baselines or opened.ensembles, index, study.base_of(goal))
-        for ensemble in opened.ensembles:
+                _check_years(opened, opened.baselines or opened.sources, index, study.base_of(goal))
+        for source in opened.sources:
             for diagnostic in index.diagnostics:
-                if diagnostic.variable in ensemble.attributes:
-                    valid &= ensemble.valid(diagnostic, goal.period[1])
+                if diagnostic.variable in source.attributes:
+                    valid &= source.valid(diagnostic, goal.period[1])
         with at(f"{study.place(goal)}, region"):
             if not (finder.places_of(goal)[0].area * valid).any():
                 raise InputError(
@@ -183,6 +188,11 @@ def _regions(goal: Goal, study: Study, pathways: Sequence[OpenPathway], finder: 
                 )
     with at(f"{study.place(goal)}, region"):
         regions = finder.regions_of(goal, valid)
+    if goal.each and len(regions.places) - 1 <= goal.tolerated_regions:
+        raise InputError(
+            f"{study.place(goal)}: This goal cannot fail, as it has {len(regions.places) - 1} regions with "
+            f"values and tolerates {goal.tolerated_regions}. Choose other regions, or tolerate fewer."
+        )
     if regions.cover < WHOLE_REGION:
         notify(
             f'"{goal.name}" is judged on the {regions.cover:.0%} of {goal.region} where every pathway has '
@@ -197,18 +207,22 @@ def _regions(goal: Goal, study: Study, pathways: Sequence[OpenPathway], finder: 
 
 
 def _check_models(opened: OpenPathway, reference: OpenPathway) -> None:
-    own, usual = (set(one.model_weights) for one in (opened, reference))
-    if own != usual and "" not in own | usual and not (opened.facts.emulated ^ reference.facts.emulated):
-        basis = f"use the {len(own & usual)} that both have" if own & usual else "also compare models"
+    models, usual = (set(side.model_weights) for side in (opened, reference))
+    if (
+        models != usual
+        and "" not in models | usual
+        and not (opened.facts.emulated ^ reference.facts.emulated)
+    ):
+        basis = f"use the {len(models & usual)} that both have" if models & usual else "also compare models"
         notify(
             f'"{opened.name}" and the reference do not come from the same climate models, so ratios and '
-            f"differences {basis}. Only one side has {', '.join(sorted(own ^ usual))}."
+            f"differences {basis}. Only one side has {', '.join(sorted(models ^ usual))}."
         )
 
 
 def _check_preindustrial(study: Study, pathways: Sequence[OpenPathway], note: str) -> None:
     goals = [goal for goal in study.goal if goal.threshold == "above_preindustrial"]
-    if goals and not all(opened.preindustrial for opened in pathways):
+    if goals and not all(opened.anchors for opened in pathways):
         raise InputError(
             f"{study.place(goals[0])}: The warming since 1850–1900 is unknown. It needs annual tas over the "
             "whole globe and, unless the runs cover 2015–2024 or earlier, base_warming: that of "
@@ -233,20 +247,18 @@ def _land(study: Study, pathways: Sequence[OpenPathway], inputs: StudyInputs) ->
     return land_fraction(cells)
 
 
-def _has_global_mean(ensemble: Ensemble, study: Study) -> bool:
-    if "tas" not in ensemble.attributes or ensemble.season not in (None, ANNUAL):
+def _has_global_mean(source: Source, study: Study) -> bool:
+    if "tas" not in source.attributes or source.season not in (None, ANNUAL):
         return False
-    if VariableFacts.from_attributes(ensemble.attributes["tas"]).global_mean_removed:
+    if VariableFacts.from_attributes(source.attributes["tas"]).global_mean_removed:
         return False
-    whole = abs(np.nansum(ensemble.cells.area) / SPHERE_AREA_M2 - 1) < 0.01
-    whole &= np.isfinite(ensemble.cells.lat).all()  # Countries come with no positions or true areas.
-    return bool(whole and ensemble.valid(TEMPERATURE, study.compared[1]).all())
+    whole = abs(np.nansum(source.cells.area) / SPHERE_AREA_M2 - 1) < 0.01
+    whole &= np.isfinite(source.cells.lat).all()  # Countries come with no positions or true areas.
+    return bool(whole and source.valid(TEMPERATURE, study.compared[1]).all())
 
 
-def _check_years(
-    opened: OpenPathway, ensembles: Sequence[Ensemble], index: Index, span: tuple[int, int]
-) -> None:
-    if not any(one.covering(index.diagnostics[0], span).any() for one in ensembles):
+def _check_years(opened: OpenPathway, sources: Sequence[Source], index: Index, span: tuple[int, int]) -> None:
+    if not any(source.covering(index.diagnostics[0], span).any() for source in sources):
         raise InputError(
             f'No run of "{opened.name}" has {index} for all of {format_span(span)}. '
             "Choose years that its runs cover, or add the files for these."

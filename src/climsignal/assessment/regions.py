@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import shapely
+import xarray as xr
 
 from climsignal.assessment.inputs import StudyInputs, at
 from climsignal.assessment.population import Population, read_population
@@ -49,15 +50,17 @@ class GoalRegions:
     """The first place is the goal's whole region, and any others are those of `each`."""
 
     places: list[Place]
-    cells: np.ndarray
-    """The numbers of the cells that count."""
-    weights: np.ndarray
-    """(those cells, place), summing to one for each place."""
+    weights: xr.DataArray
+    """(cell, place) over the cells that count, summing to one for each place."""
     area: np.ndarray
     people: np.ndarray | None
     """Like `area`: (those cells,) within the whole region."""
     cover: float
     """The share of the whole region that has values."""
+
+    @property
+    def cells(self) -> np.ndarray:
+        return self.weights["cell"].values
 
 
 @dataclass(eq=False)
@@ -91,8 +94,7 @@ class RegionFinder:
         cover = places[0].reach * (places[0].area @ valid) / places[0].area.sum()
         return GoalRegions(
             list(compress(places, kept)),
-            used,
-            weights / weights.sum(axis=0),
+            xr.DataArray(weights / weights.sum(axis=0), {"cell": used}, ("cell", "place")),
             places[0].area[used],
             people[0][used] if people else None,
             cover,
@@ -115,7 +117,7 @@ class RegionFinder:
             outlines = [place.outline for place in places]
             union = None if None in outlines else shapely.union_all(outlines)
             area = np.minimum(sum(place.area for place in places), whole.area)
-            name = f"all {len(places)} regions" + f" within {whole.name}" * region.has_outline
+            name = f"all {len(places)} regions" + (f" within {whole.name}" if region.has_outline else "")
             whole = Place(name, name, area, union)
         places = [whole, *places]
         if region.surface == "all":
@@ -267,4 +269,5 @@ def is_coarse(cells: Cells) -> bool:
 
 
 def _some(names: list[str], most: int = 8) -> str:
-    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
+    listed = ", ".join(names[:most])
+    return f"{listed} and {len(names) - most} more" if len(names) > most else listed

@@ -3,7 +3,7 @@
 A member is one trial. With k failures in n, the exact (Clopper-Pearson) limits are quantiles of
 Beta(k, n - k + 1) and Beta(k + 1, n - k): the share of failures under random weights, with one extra
 member that is against the limit being sought. The same weights give limits for two pathways, which
-stay finite where they can at zero failures and may be shared by members that share their weather.
+stay finite where they can at zero failures and may be shared by members that share their variability.
 Where climate models are weighted, n is the effective number of members (Korn and Graubard 1998).
 
 An error in an emulator's forced response moves every member's margin together, so more members do
@@ -53,8 +53,8 @@ def compare_chances(
 ) -> tuple[Estimate, Estimate]:
     """The ratio and the difference of the chances of failure, in the climate models that both have.
 
-    `paired` says that both come from one emulator, so that member i of each has the same weather and
-    replicate r the same error. With no failure on either side the ratio is NaN, from 0 to infinity.
+    `paired` says that both come from one emulator, so that member i of each has the same variability
+    and replicate r the same error. With no failure on either side the ratio is NaN, from 0 to infinity.
     """
     pathway, reference = pathway.on_shared_models(reference)
     if not (pathway.effective_size and reference.effective_size):
@@ -63,7 +63,9 @@ def compare_chances(
     if paired:
         least, most = _paired_chances(pathway, reference, shifts, random)
     else:
-        (low, high), (usual_low, usual_high) = (_chances(one, shifts, random) for one in (pathway, reference))
+        (low, high), (usual_low, usual_high) = (
+            _chances(side, shifts, random) for side in (pathway, reference)
+        )
         least, most = (low, usual_high), (high, usual_low)
     with np.errstate(divide="ignore", invalid="ignore"):
         ratio, difference = (
@@ -83,31 +85,31 @@ def p_values(pathway: MemberSample, reference: MemberSample, paired: bool) -> np
     It is McNemar's exact test for pairs, and Fisher's otherwise. A difference must also stand out
     from the emulator's error, which moves each chance as if the margins were normal.
     """
-    sizes = [np.round(one.effective_size) for one in (pathway, reference)]
-    own, usual = chance(pathway), chance(reference)
-    moved = [_chance_errors(one) for one in (pathway, reference)]
+    sizes = [np.round(side.effective_size) for side in (pathway, reference)]
+    ours, usual = chance(pathway), chance(reference)
+    moved = [_chance_errors(side) for side in (pathway, reference)]
     if paired:
         both = chance(pathway.with_values(np.minimum(pathway.values, reference.values)))
-        only = np.round(sizes[0] * np.array([own - both, usual - both]))
+        only = np.round(sizes[0] * np.array([ours - both, usual - both]))
         exact = 2 * special.bdtr(only.min(axis=0), np.nan_to_num(only.sum(axis=0)).astype(int), 0.5)
         sampling, moved = (
-            (own + usual - 2 * both - (own - usual) ** 2) / sizes[0].clip(min=1),
+            (ours + usual - 2 * both - (ours - usual) ** 2) / sizes[0].clip(min=1),
             [moved[0] - moved[1]],
         )
     else:
-        failures = np.round(own * sizes[0])
+        failures = np.round(ours * sizes[0])
         table = (sizes[0] + sizes[1], failures + np.round(usual * sizes[1]), sizes[0])
         exact = 2 * np.minimum(
             scipy.stats.hypergeom.cdf(failures, *table), scipy.stats.hypergeom.sf(failures - 1, *table)
         )
         exact = np.where(table[1] == 0, 1, exact)
-        sampling = own * (1 - own) / sizes[0].clip(min=1) + usual * (1 - usual) / sizes[1].clip(min=1)
+        sampling = ours * (1 - ours) / sizes[0].clip(min=1) + usual * (1 - usual) / sizes[1].clip(min=1)
     if not any(map(len, moved)):
         return exact.clip(max=1)
     variance = sampling + sum((errors**2).sum(axis=0) / max(len(errors), 1) for errors in moved)
-    return np.maximum(exact, 2 * special.ndtr(-np.abs(own - usual) / np.sqrt(variance.clip(min=1e-12)))).clip(
-        max=1
-    )
+    return np.maximum(
+        exact, 2 * special.ndtr(-np.abs(ours - usual) / np.sqrt(variance.clip(min=1e-12)))
+    ).clip(max=1)
 
 
 def _chance_errors(margins: MemberSample) -> np.ndarray:
@@ -123,8 +125,8 @@ def _failing_share(margins: MemberSample, shifts: np.ndarray) -> np.ndarray:
     """(draw,) under (model, draw) shifts of the margins."""
     share = np.zeros(shifts.shape[1])
     for model in np.flatnonzero(margins.counts):
-        own = np.sort(margins.values[(margins.models == model) & ~np.isnan(margins.values)])
-        share += margins.shares[model] * (1 - np.searchsorted(own, -shifts[model], side="right") / len(own))
+        ours = np.sort(margins.values[(margins.models == model) & ~np.isnan(margins.values)])
+        share += margins.shares[model] * (1 - np.searchsorted(ours, -shifts[model], side="right") / len(ours))
     return share.clip(0, 1)
 
 
@@ -172,16 +174,16 @@ def _paired_chances(
 ) -> tuple[Pair, Pair]:
     """Draws of both chances if the extra pair fails only in the reference, and only in the pathway."""
     moves = np.split(_draw_shifts(np.vstack([pathway.errors, reference.errors]), shifts, random), 2)
-    own, usual = _failing_share(pathway, moves[0]), _failing_share(reference, moves[1])
-    both, weights, at_once = np.zeros_like(own), pathway.weights, max(1, _COMPARED_AT_ONCE // len(own))
+    ours, usual = _failing_share(pathway, moves[0]), _failing_share(reference, moves[1])
+    both, weights, at_once = np.zeros_like(ours), pathway.weights, max(1, _COMPARED_AT_ONCE // len(ours))
     for first in range(0, len(weights), at_once):
         rows = slice(first, first + at_once)
         fails = [
-            one.values[rows, None] > -move[one.models[rows]]
-            for one, move in zip((pathway, reference), moves, strict=True)
+            side.values[rows, None] > -move[side.models[rows]]
+            for side, move in zip((pathway, reference), moves, strict=True)
         ]
         both += weights[rows] @ (fails[0] & fails[1])
-    groups = [own - both, usual - both, both, 1 - own - usual + both]
+    groups = [ours - both, usual - both, both, 1 - ours - usual + both]
     own_only, usual_only, both, _, extra = _weights(groups, float(pathway.effective_size), shifts, random)
-    own, usual = own_only + both, usual_only + both
-    return (own, usual + extra), (own + extra, usual)
+    ours, usual = own_only + both, usual_only + both
+    return (ours, usual + extra), (ours + extra, usual)

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
-_BISECTIONS = 40
+_BISECTIONS = 30
+_MOST_STUDENT_TERMS = 100
 
 
 class Estimate(NamedTuple):
@@ -26,6 +27,8 @@ class MemberSample:
     model_weights: Mapping[str, float]
     errors: np.ndarray
     """(model, replicate, ...): how far each draw of an emulator's error moves all values of that model."""
+    worlds: np.ndarray | None = None
+    """(member,): members of one climate model share their forced response only if they share this too."""
 
     @classmethod
     def of_one_model(cls, values: np.ndarray, errors: Sequence[float] | np.ndarray = ()) -> Self:
@@ -34,6 +37,20 @@ class MemberSample:
     def map(self, linear: Callable[[np.ndarray], np.ndarray]) -> Self:
         """With a `linear` function of the last axes applied to the values, and so to their errors."""
         return replace(self, values=linear(self.values), errors=linear(self.errors))
+
+    def by_world(self) -> tuple[Self, np.ndarray]:
+        """With each world as a climate model, and no errors; and the climate model of each.
+
+        So the members of a warming table, or those that each hold a draw of the error, count in an
+        interval just as climate models do.
+        """
+        if self.worlds is None or not self.worlds.any():
+            return self, np.arange(len(self.model_weights))
+        (models, _), groups = np.unique([self.models, self.worlds], axis=1, return_inverse=True)
+        weights = np.array(list(self.model_weights.values()))[models] / np.bincount(models)[models]
+        named = {f"world {number}": weight for number, weight in enumerate(weights)}
+        errors = np.empty((len(models), 0, *self.values.shape[1:]))
+        return type(self)(self.values, groups.ravel(), named, errors), models
 
     def __getitem__(self, last_axis: Any) -> Self:
         return self.map(lambda values: values[..., last_axis])
@@ -44,18 +61,20 @@ class MemberSample:
         rows = [np.flatnonzero(self.models == position) for position in positions]
         weights = {name: self.model_weights[name] for name in np.array(list(self.model_weights))[positions]}
         models = np.repeat(np.arange(len(rows)), list(map(len, rows)))
-        return type(self)(self.values[np.concatenate(rows)], models, weights, self.errors[positions])
+        kept = np.concatenate(rows)
+        worlds = None if self.worlds is None else self.worlds[kept]
+        return type(self)(self.values[kept], models, weights, self.errors[positions], worlds)
 
     def on_shared_models(self, other: Self) -> tuple[Self, Self]:
         """Both, cut to the climate models that they share, if any, and weighted alike."""
         shared = [name for name in self.model_weights if name in other.model_weights]
         if not shared or list(self.model_weights) == list(other.model_weights):
             return self, other
-        own = self.only(shared)
-        return own, replace(other.only(shared), model_weights=own.model_weights)
+        cut = self.only(shared)
+        return cut, replace(other.only(shared), model_weights=cut.model_weights)
 
     def plus(self, other: Self, sign: int = 1) -> Self:
-        """Member by member, for two pathways that share their weather and their emulator."""
+        """Member by member, for two pathways that share their internal variability and their emulator."""
         return replace(
             self, values=self.values + sign * other.values, errors=self.errors + sign * other.errors
         )
@@ -67,7 +86,7 @@ class MemberSample:
         rows = np.tile(np.arange(len(self.values)), -(-count * len(self.model_weights) // len(self.values)))
         rows = rows[np.argsort(self.models[rows], kind="stable")]
         values = self.values[rows] + self.errors[self.models[rows], np.arange(len(rows)) % count]
-        return replace(self, values=values, models=self.models[rows], errors=self.errors[:, :0])
+        return replace(self, values=values, models=self.models[rows], errors=self.errors[:, :0], worlds=None)
 
     def with_values(self, values: np.ndarray) -> Self:
         """Something else of the same members, whose error is unknown."""
@@ -109,7 +128,8 @@ class MemberSample:
 
     def agreement(self) -> np.ndarray:
         """The weight of the climate models whose mean has the sign of the overall mean."""
-        return _weighted(self.shares, np.sign(self.model_means) == np.sign(self.mean()))
+        split, _ = self.by_world()
+        return _weighted(split.shares, np.sign(split.model_means) == np.sign(self.mean()))
 
     def quantiles(self, levels: Sequence[float]) -> np.ndarray:
         """(level, ...) over the members, by the inverse of their weighted distribution."""
@@ -118,35 +138,39 @@ class MemberSample:
         reached = np.take_along_axis(self.weights, order, axis=0).cumsum(axis=0)
         # Where a level falls between two members, both count.
         sides = [[(reached >= level + nudge).argmax(axis=0) for level in levels] for nudge in (-1e-9, 1e-9)]
-        return np.mean([np.take_along_axis(ordered, np.array(side), axis=0) for side in sides], axis=0)
+        low, high = (np.take_along_axis(ordered, np.array(side), axis=0) for side in sides)
+        return (np.where(np.isposinf(high), high, low) + high) / 2
 
-    def model_variances(self) -> tuple[np.ndarray, np.ndarray]:
-        """The variance of each model's mean, from weather and error, and its degrees of freedom."""
-        squares = self._sums(np.nan_to_num(self.values - self.model_means[self.models]) ** 2)
-        freedom, replicates = (self.counts - 1).clip(min=1), max(self.errors.shape[1], 1)
-        error = (self.errors**2).sum(axis=1) / replicates
-        return welch((squares / freedom / self.counts.clip(min=1), freedom), (error, replicates))
+    def _world_means(self) -> tuple[np.ndarray, np.ndarray, tuple[np.ndarray, np.ndarray]]:
+        """Each world's share and mean, and that mean's variance with its degrees of freedom."""
+        split, models = self.by_world()
+        squares = split._sums(np.nan_to_num(self.values - split.model_means[split.models]) ** 2)
+        freedom, replicates = (split.counts - 1).clip(min=1), max(self.errors.shape[1], 1)
+        error = (self.errors**2).sum(axis=1)[models] / replicates
+        spread = welch((squares / freedom / split.counts.clip(min=1), freedom), (error, replicates))
+        return split.shares, split.model_means, spread
 
     def interval(self, confidence: float, minus: Self | None = None) -> Estimate:
         """The mean, less that of an independent sample if one is given, with its interval.
 
-        For one climate model this is Student's interval, widened by the emulator's error. For several
-        it is that of the weighted mixture of theirs, so it also spans the models' differences.
+        For one world this is Student's interval, widened by the emulator's error. For several it is that
+        of the weighted mixture of theirs, so it also spans their differences.
         """
-        means, shares, (variance, freedom) = self.model_means, self.shares, self.model_variances()
-        lone = self.counts.sum(axis=0) < 2
+        shares, means, (variance, freedom) = self._world_means()
+        lone, value = self.counts.sum(axis=0) < 2, self.mean()
         if minus is not None:
-            other, spread = minus.model_means, minus.model_variances()
+            weights, other, spread = minus._world_means()
             lone = lone | (minus.counts.sum(axis=0) < 2)
-            if list(minus.model_weights) != list(self.model_weights):
-                other, spread = (
-                    minus.mean(),
-                    (_weighted(minus.shares, spread[0] + (other - minus.mean()) ** 2), spread[1].sum(axis=0)),
-                )
+            if list(minus.model_weights) != list(self.model_weights) or not len(means) == len(other) == len(
+                self.errors
+            ):
+                spread = _weighted(weights, spread[0] + (other - minus.mean()) ** 2), spread[1].sum(axis=0)
+                other = minus.mean()
             means, (variance, freedom) = means - other, welch((variance, freedom), spread)
             shares = shares * ~np.isnan(means)
             shares = shares / shares.sum(axis=0).clip(min=1e-300)
-        value, tail = _weighted(shares, means), (1 - confidence) / 2
+            value = _weighted(shares, means)
+        tail = (1 - confidence) / 2
         limits = (
             _mixture_quantile(level, shares, np.nan_to_num(means), np.sqrt(variance), freedom)
             for level in (tail, 1 - tail)
@@ -154,11 +178,11 @@ class MemberSample:
         return Estimate(value, *(np.where(lone | np.isnan(value), np.nan, limit) for limit in limits))
 
     def _sums(self, values: np.ndarray) -> np.ndarray:
-        if len(self.model_weights) == 1:
+        if (models := len(self.model_weights)) == 1:
             return values.sum(axis=0, dtype=float, keepdims=True)
-        return np.array(
-            [values[self.models == at].sum(axis=0, dtype=float) for at in range(len(self.model_weights))]
-        )
+        rows = np.arange(len(values))
+        belongs = sparse.csr_array((np.ones(len(rows)), (self.models, rows)), (models, len(rows)))
+        return (belongs @ values.reshape(len(rows), -1)).reshape(models, *values.shape[1:])
 
 
 def welch(*parts: tuple[np.ndarray, Any]) -> tuple[np.ndarray, np.ndarray]:
@@ -178,12 +202,13 @@ def _mixture_quantile(
     level: float, shares: np.ndarray, means: np.ndarray, scales: np.ndarray, freedom: np.ndarray
 ) -> np.ndarray:
     """Of a mixture of Student distributions along the first axis. It lies among their own quantiles."""
-    own = means + scales * special.stdtrit(freedom, level)
-    low, high = own.min(axis=0), own.max(axis=0)
-    for _ in range(_BISECTIONS * (len(means) > 1)):
+    deviates = special.stdtrit(freedom, level)
+    low, high = (means + scales * deviates).min(axis=0), (means + scales * deviates).max(axis=0)
+    distribution = partial(special.stdtr, freedom)
+    if len(means) > _MOST_STUDENT_TERMS:  # Normal terms with the same quantile are far faster.
+        distribution, scales = special.ndtr, scales * deviates / special.ndtri(level)
+    for _ in range(_BISECTIONS if len(means) > 1 else 0):
         middle = (low + high) / 2
-        below = (shares * special.stdtr(freedom, (middle - means) / scales.clip(min=1e-12))).sum(
-            axis=0
-        ) < level
+        below = (shares * distribution((middle - means) / scales.clip(min=1e-12))).sum(axis=0) < level
         low, high = np.where(below, middle, low), np.where(below, high, middle)
     return high

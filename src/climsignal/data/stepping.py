@@ -4,14 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 
 from climsignal.runtime.errors import InputError
-from climsignal.sphere.cells import Cells
 
 Inputs = Mapping[str, ArrayLike]
-"""Values that replace columns of the table for one year: a number, (member,) or (member, month)."""
+"""Values that replace columns of the table for the years stepped: a number, (member,) or (member, month)."""
 
 
 class SteppedMembers(Protocol):
@@ -22,36 +20,32 @@ class SteppedMembers(Protocol):
     extrapolated: list[np.ndarray]
     """For each year stepped, (member,): whether its forcing lay outside what the model knows."""
 
-    def tabled(self, column: str) -> np.ndarray:
-        """(member or 1, month): what the table gives `column` in `year`, or zero if it is no input."""
+    def tabled(self, column: str, years: int = 1) -> np.ndarray:
+        """(member or 1, month): what the table gives `column` from `year` on, or zero if it is no input."""
 
 
 class Stepper(Protocol):
-    @property
-    def cells(self) -> Cells: ...
+    def step(
+        self, state: Any, inputs: Inputs | None = None, /, *, about: Inputs | None = None, years: int = 1
+    ) -> dict[str, np.ndarray]:
+        """Advance by `years`, and return each variable as (member, step, cell), NaN where masked.
 
-    @property
-    def steps_per_year(self) -> int: ...
+        `about` is one row of inputs, about which a model may take the members' own as a small change.
+        """
 
-    def start(
-        self, forcing: pd.DataFrame, scenario: str, year: int, members: int | Sequence[int], /
-    ) -> SteppedMembers:
-        """Members, by count or by number, ready to step `year`."""
-
-    def step(self, state: Any, inputs: Inputs | None = None, /) -> dict[str, np.ndarray]:
-        """Advance a year, and return each variable as (member, step, cell), NaN where masked."""
-
-    def step_expected(self, state: Any, inputs: Inputs | None = None, /) -> dict[str, np.ndarray]:
+    def step_expected(
+        self, state: Any, inputs: Inputs | None = None, /, *, about: Inputs | None = None, years: int = 1
+    ) -> dict[str, np.ndarray]:
         """The same without internal variability. Members that share their forcing share one row."""
 
 
 def with_inputs(
     tabled: np.ndarray, columns: Sequence[str], given: Inputs, members: int, year: int
 ) -> np.ndarray:
-    """One year's (member or 1, month, column) inputs, with those `given` in place of the `tabled` ones."""
+    """The (member or 1, month, column) inputs, with those `given` in place of the `tabled` ones."""
     inputs, months = tabled, tabled.shape[1]
-    for column, one in given.items():
-        values = np.asarray(one, dtype=float)
+    for column, numbers in given.items():
+        values = np.asarray(numbers, dtype=float)
         if not np.isfinite(values).all():
             raise InputError(f"The values given for {column} in {year} are not all finite.")
         values = values.reshape(*values.shape, *[1] * (2 - values.ndim))

@@ -1,4 +1,4 @@
-"""One synthetic model's variables, as weather makes them and as they are expected to be."""
+"""One synthetic model's variables, with internal variability and as they are expected to be."""
 
 from collections.abc import Callable, Sequence
 
@@ -9,12 +9,12 @@ from climsignal.synthetic.energy import aerosol_depth
 from climsignal.synthetic.geography import Geography
 from climsignal.synthetic.models import SyntheticModel
 from climsignal.synthetic.rain import Rain
-from climsignal.synthetic.weather import Weather, WeatherPatterns
+from climsignal.synthetic.variability import Variability, VariabilityPatterns
 
 SURFACE_VARIABLES = ("tas", "pr", "TSA", "ICEFRAC", "SNOWHLND", "ALTMAX")
 AEROSOL_VARIABLE = "AODVISstdn"
 _REGIONAL_BIAS_K = 0.8
-_SOIL_SHARE_OF_WEATHER = 0.2
+_SOIL_SHARE_OF_VARIABILITY = 0.2
 
 Fields = dict[str, np.ndarray]
 
@@ -22,7 +22,7 @@ Fields = dict[str, np.ndarray]
 class Climate:
     """`warming` is (member, 12, cell) in K, and `forcing` is (member, 12, input), throughout."""
 
-    def __init__(self, geography: Geography, patterns: WeatherPatterns, model: SyntheticModel) -> None:
+    def __init__(self, geography: Geography, patterns: VariabilityPatterns, model: SyntheticModel) -> None:
         self._geography, self._patterns, self._rain = geography, patterns, Rain(geography, model)
         regional = model.quirks(40, "bias") @ geography.smooth_modes(40)
         bias = model.bias + _REGIONAL_BIAS_K * (regional - regional @ geography.weights)
@@ -35,18 +35,18 @@ class Climate:
             self._pattern[model.pattern_error.box.contains(geography.cells)] = model.pattern_error.factor
 
     def draw(
-        self, variables: Sequence[str], warming: np.ndarray, forcing: np.ndarray, weather: Weather
+        self, variables: Sequence[str], warming: np.ndarray, forcing: np.ndarray, variability: Variability
     ) -> Fields:
-        """One year of each member of `weather`, which moves on by that year."""
-        modes = weather.advance()
-        noise = self._patterns.temperature(modes, weather)
+        """One year of each member of `variability`, which moves on by that year."""
+        modes = variability.advance()
+        noise = self._patterns.temperature(modes, variability)
         fields = self._fields(variables, warming, forcing, noise, lambda ramp, kelvin, _: ramp.value(kelvin))
         if "pr" in fields:
-            fields["pr"] = fields["pr"] * self._rain.factor(self._patterns.wetness(modes, weather))
+            fields["pr"] = fields["pr"] * self._rain.factor(self._patterns.wetness(modes, variability))
         return fields
 
     def expect(self, variables: Sequence[str], warming: np.ndarray, forcing: np.ndarray) -> Fields:
-        """The exact mean of `draw` over all weather."""
+        """The exact mean of `draw` over all members."""
 
         def mean(ramp: Ramp, kelvin: np.ndarray, share: float) -> np.ndarray:
             return ramp.mean(kelvin, share * self._patterns.deviation).astype(np.float32)
@@ -61,13 +61,13 @@ class Climate:
         noise: np.ndarray,
         respond: Callable[[Ramp, np.ndarray, float], np.ndarray],
     ) -> Fields:
-        """`respond` takes a ramp, its temperature, and the share of the weather that reaches it."""
+        """`respond` takes a ramp, its temperature, and the share of the variability that reaches it."""
         warming = warming * self._pattern
         air = self._air + warming + noise
 
         def thaw() -> np.ndarray:
-            soil = self._soil + warming + _SOIL_SHARE_OF_WEATHER * noise
-            return sum((respond(ramp, soil, _SOIL_SHARE_OF_WEATHER) for ramp in THAW_M), self._land_only)
+            soil = self._soil + warming + _SOIL_SHARE_OF_VARIABILITY * noise
+            return sum((respond(ramp, soil, _SOIL_SHARE_OF_VARIABILITY) for ramp in THAW_M), self._land_only)
 
         recipes = {
             "tas": lambda: air,

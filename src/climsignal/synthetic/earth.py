@@ -1,6 +1,6 @@
 """A small made-up Earth that gives its true forced response beside its noisy runs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ from climsignal.synthetic.geography import Geography
 from climsignal.synthetic.models import DEFAULT_MODEL, SyntheticModel, find_model, name_key
 from climsignal.synthetic.planted import PLANTED_COOLING, RegionalCooling
 from climsignal.synthetic.scenarios import GREENHOUSE_COLUMN, INPUTS
-from climsignal.synthetic.weather import Weather, WeatherPatterns
+from climsignal.synthetic.variability import Variability, VariabilityPatterns
 
 _MONTH_SHARES = (MONTH_DAYS / 365).astype(np.float32)
 
@@ -46,22 +46,22 @@ class EarthState:
     balance: EnergyBalance
     climate: Climate
     heat: Heat
-    weather: Weather
+    variability: Variability
     first_year: int
     table: np.ndarray
     """(year, month, input) from `first_year`."""
     extrapolated: list[np.ndarray] = field(default_factory=list)
     """For each year stepped, (member,): always false."""
 
-    def tabled(self, column: str) -> np.ndarray:
-        """(1, month): what the table gives `column` in `year`, or zero if it is no input."""
-        return tabled_column(_tabled_year(self), INPUTS, column)
+    def tabled(self, column: str, years: int = 1) -> np.ndarray:
+        """(1, month): what the table gives `column` from `year` on, or zero if it is no input."""
+        return tabled_column(_tabled(self, years), INPUTS, column)
 
 
 class SyntheticEarth:
     """The Earth on `grid` (24×36 unless given): anything with `lat`, `lon` and `area` coordinates.
 
-    A member's weather is fixed by the seed, its model, scenario and number, and the year it starts
+    A member is fixed by the seed, its model, scenario and number, and the year that it starts
     in. Set `cooling=None` for a world that follows its forcing table alone.
     """
 
@@ -74,7 +74,7 @@ class SyntheticEarth:
         self.cells = Cells.of(regular_grid(24, 36) if grid is None else grid)
         self.seed, self.cooling = seed, cooling
         self._geography = Geography(self.cells, np.asarray(land_fraction(self.cells), dtype=float))
-        self._patterns = WeatherPatterns(self._geography)
+        self._patterns = VariabilityPatterns(self._geography)
 
     @property
     def static(self) -> xr.Dataset:
@@ -109,22 +109,55 @@ class SyntheticEarth:
         keys = [[self.seed, *name_key(chosen.name, scenario), number] for number in _numbers(members)]
         climate = Climate(self._geography, self._patterns, chosen)
         return EarthState(
-            year, _known_variables(variables), balance, climate, heat, Weather.seeded(keys), first, table
+            year, _known_variables(variables), balance, climate, heat, Variability.seeded(keys), first, table
         )
 
-    def step(self, state: EarthState, forcing: Inputs | np.ndarray | None = None) -> Fields:
-        """Advance a year, and return each variable as (member, 12, cell).
+    def step(
+        self,
+        state: EarthState,
+        forcing: Inputs | np.ndarray | None = None,
+        *,
+        about: Inputs | None = None,
+        years: int = 1,
+    ) -> Fields:
+        """Advance the members, and return each variable as (member, month, cell).
 
-        `forcing` replaces columns of the table for this year, as in `Emulator.step`, or all of it as a
-        (member or 1, 12, input) array in the order of `inputs`.
+        Parameters
+        ----------
+        state
+            From `start`. It is changed in place.
+        forcing
+            Replaces columns of the table for these years, as in `Emulator.step`, or all of it as a
+            (member or 1, month, input) array in the order of `inputs`.
+        about
+            Taken as `Emulator.step` takes it, and ignored: this Earth is exact.
+        years
+            How many to step.
         """
-        forcing = _checked(state, forcing)
-        return state.climate.draw(state.variables, _advance(state, forcing), forcing, state.weather)
+        return _joined(
+            state.climate.draw(state.variables, _advance(state, inputs), inputs, state.variability)
+            for inputs in _checked(state, forcing, years)
+        )
 
-    def step_expected(self, state: EarthState, forcing: Inputs | np.ndarray | None = None) -> Fields:
-        """Like `step`, but the forced response alone. It has one row while the members share all forcing."""
-        forcing = _checked(state, forcing)
-        return state.climate.expect(state.variables, _advance(state, forcing), forcing)
+    def step_expected(
+        self,
+        state: EarthState,
+        forcing: Inputs | np.ndarray | None = None,
+        *,
+        about: Inputs | None = None,
+        years: int = 1,
+    ) -> Fields:
+        """Like `step`, but the forced response alone. It has one row while the members share all forcing.
+
+        Parameters
+        ----------
+        state, forcing, about, years
+            As for `step`.
+        """
+        return _joined(
+            state.climate.expect(state.variables, _advance(state, inputs), inputs)
+            for inputs in _checked(state, forcing, years)
+        )
 
     def simulate(
         self,
@@ -152,7 +185,7 @@ class SyntheticEarth:
             for column, year in enumerate(span):
                 inputs = table[None, year - first]
                 warming = _advance(state, inputs)
-                drawn = state.climate.draw(names, warming, inputs, state.weather)
+                drawn = state.climate.draw(names, warming, inputs, state.variability)
                 for store, fields in ((runs, drawn), (forced, state.climate.expect(names, warming, inputs))):
                     for name, months in fields.items():
                         store[name][row, :, column] = _MONTH_SHARES[None] @ months if annual else months
@@ -178,29 +211,38 @@ class SyntheticEarth:
         return xr.Dataset(arrays, self.cells.grid.coords, {"synthetic": "yes"}).assign_coords(axes)
 
 
-def _tabled_year(state: EarthState) -> np.ndarray:
-    if (row := state.year - state.first_year) >= len(state.table):
-        raise InputError(f"The forcing table ends before {state.year}. Extend it.")
-    return state.table[None, row]
+def _tabled(state: EarthState, years: int) -> np.ndarray:
+    """(1, month, input)."""
+    if (row := state.year - state.first_year) + years > len(state.table):
+        raise InputError(f"The forcing table ends before {state.year + years - 1}. Extend it.")
+    return state.table[row : row + years].reshape(1, -1, len(INPUTS))
 
 
-def _checked(state: EarthState, forcing: Inputs | np.ndarray | None) -> np.ndarray:
-    members = len(state.weather.modes)
+def _checked(state: EarthState, forcing: Inputs | np.ndarray | None, years: int) -> list[np.ndarray]:
+    """Each year's (member or 1, month, input)."""
+    members = len(state.variability.modes)
     if forcing is None or isinstance(forcing, Mapping):
-        forcing = with_inputs(_tabled_year(state), INPUTS, forcing or {}, members, state.year)
+        forcing = with_inputs(_tabled(state, years), INPUTS, forcing or {}, members, state.year)
     forcing = np.asarray(forcing, np.float32)
-    if forcing.shape not in {(rows, 12, len(INPUTS)) for rows in (1, members)}:
+    if forcing.shape not in {(rows, 12 * years, len(INPUTS)) for rows in (1, members)}:
         raise InputError(
-            f"A year of forcing has the shape ({members} or 1, 12, {len(INPUTS)}), with the inputs "
+            f"The forcing must have the shape ({members} or 1, {12 * years}, {len(INPUTS)}), with the inputs "
             f"{', '.join(INPUTS)}; this has the shape {forcing.shape}."
         )
-    return forcing
+    return np.split(forcing, years, axis=1)
+
+
+def _joined(years: Iterable[Fields]) -> Fields:
+    first, *later = years
+    if not later:
+        return first
+    return {name: np.concatenate([year[name] for year in (first, *later)], axis=1) for name in first}
 
 
 def _advance(state: EarthState, forcing: np.ndarray) -> np.ndarray:
     warming = state.balance.advance(state.heat, forcing, state.year)
     state.year += 1
-    state.extrapolated.append(np.zeros(len(state.weather.modes), bool))
+    state.extrapolated.append(np.zeros(len(state.variability.modes), bool))
     return warming
 
 

@@ -6,7 +6,7 @@ unforced climate (K):
     C dT/dt = heating - λ T - γ (T - mean T) - κ (T - D) + sunlight taken up where ice has gone
     C_deep dD/dt = κ (T - D)
 
-Weather does not enter here. That keeps the noise Gaussian, and so the true response exact.
+Internal variability does not enter here. That keeps the noise Gaussian, and so the true response exact.
 """
 
 from dataclasses import dataclass

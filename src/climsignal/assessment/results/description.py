@@ -1,5 +1,7 @@
 """What a study asked, in words and labels."""
 
+from typing import NamedTuple
+
 import numpy as np
 import xarray as xr
 
@@ -7,6 +9,7 @@ from climsignal.assessment.plan import StudyPlan
 from climsignal.assessment.regions import WHOLE_REGION, GoalRegions, is_coarse
 from climsignal.assessment.results.variables import model_names
 from climsignal.assessment.study.goal import COUNTS, Goal
+from climsignal.assessment.study.region import Region
 from climsignal.assessment.study.values import format_span
 from climsignal.data.facts import VariableFacts
 
@@ -18,7 +21,7 @@ def find(plan: StudyPlan) -> xr.Dataset:
         "pathway_description": ("pathway", [opened.pathway.describe() for opened in plan.pathways]),
         "members": ("pathway", [opened.size for opened in plan.pathways]),
         "models": ("pathway", [len(opened.model_weights) for opened in plan.pathways]),
-        **{name: ("goal", [own[name] for own in labels]) for name in labels[0]},
+        **{name: ("goal", [of_goal[name] for of_goal in labels]) for name in labels[0]},
         "included": ("inclusion", np.array(study.scope.included, str)),
         "excluded": ("exclusion", np.array(study.scope.excluded, str)),
     }
@@ -41,57 +44,82 @@ def find(plan: StudyPlan) -> xr.Dataset:
 
 def _labels(plan: StudyPlan, goal: Goal, regions: GoalRegions) -> dict[str, object]:
     index, base, place = goal.watched, plan.study.base_of(goal), regions.places[0].averaged
-    units = plan.units(index)
-    description, own = goal.describe(units, base, place), "" if units == "1" else units
+    count = len(regions.places) - 1
+    if goal.each:
+        place = f"the {count} regions" if goal.region == Region() else f"the {count} regions of {goal.region}"
+    description = goal.describe(plan.units(index), base, place)
     if regions.cover < WHOLE_REGION:
         description += f" Only {regions.cover:.0%} of that region has values."
-    if is_coarse(plan.cells) and (not index.is_time_mean or goal.tolerated_share is not None):
+    if is_coarse(plan.cells) and (not index.is_time_mean or goal.is_local):
         description += " The test is put to means over regions or latitudes, which vary less than places do."
     facts = VariableFacts.from_attributes(plan.reference.attributes[goal.variable])
     if facts != VariableFacts():
         description += f" The data are {facts}."
-    watched = f"{index}{' relative to the global mean' * facts.global_mean_removed}"
-    subject = f"{watched} over {place}" + ", weighted by people" * (goal.weights == "people")
-    past, period = goal.describe_limits(units, base), format_span(goal.period)
-    since = "1850–1900" if goal.threshold == "above_preindustrial" else format_span(base)
-    changed = "%" if goal.threshold == "percent_change" else own
-    series = (watched, own) if goal.threshold == "absolute" else (f"change in {watched}", changed)
-    kind, effect, statistic_units = "change", (f"{subject}, {period} against {since}", changed), own
-    if goal.statistic == "trend":
-        worst = f"steepest {goal.window}-year " if goal.window else ""
-        statistic_units = f"{own} a decade".strip()
-        kind, effect = "trend", (f"{worst}trend of {subject} in {period}", statistic_units)
-        series = (f"{goal.window}-year trend of {watched}", statistic_units) if goal.window else series
-    margin_units = statistic_units
-    if goal.statistic in COUNTS:
-        steps = statistic_units = f"{goal.step}s"
-        lead = steps if goal.statistic == "count" else "longest spell"
-        kind, effect = (
-            "count",
-            (f"{lead} of {period} with {subject}{',' * (goal.weights == 'people')} {past}", steps),
-        )
-    if goal.step == "month":
-        series = ("months past the threshold", "a year")
-    if goal.tolerated_share is not None:
-        kind, statistic_units, margin_units = "share", "%", "points"
-        watched = f"the trend a decade of {watched}" if goal.statistic == "trend" else watched
-        effect = (
-            f"share of the {goal.weights} of {place} where {watched} is {past} {goal.describe_when()}",
-            "%",
-        )
-        series = (f"{goal.weights} past the threshold", "%")
+    watched = f"{index} relative to the global mean" if facts.global_mean_removed else str(index)
+    units = "" if plan.units(index) == "1" else plan.units(index)
+    in_region = _effect(goal, watched, units, base, "each region" if goal.each else place)
+    effect = in_region
+    if goal.each:
+        label = f"Regions that fail “{goal.name}”, of {count}"
+        effect = _Effect("count", label, "regions", "regions", in_region.margin_units)
     return {
         "goal_description": description,
         "goal_first_year": goal.period[0],
         "goal_last_year": goal.period[1],
         "goal_quantity": index.quantity,
-        "effect_kind": kind,
-        "effect_label": _capitalised(effect[0]),
-        "effect_units": effect[1],
-        "statistic_units": statistic_units,
-        "margin_units": margin_units,
-        "series_label": _capitalised(series[0]) + f" ({series[1]})" * bool(series[1]),
+        "goal_regions": count,
+        **{f"effect_{name}": getattr(effect, name) for name in ("kind", "label", "units")},
+        **{f"region_effect_{name}": getattr(in_region, name) for name in ("kind", "label", "units")},
+        "statistic_units": effect.statistic_units,
+        "margin_units": effect.margin_units,
+        "series_label": _series_label(goal, watched, units),
     }
+
+
+class _Effect(NamedTuple):
+    kind: str
+    label: str
+    units: str
+    statistic_units: str
+    margin_units: str
+
+
+def _effect(goal: Goal, watched: str, units: str, base: tuple[int, int], place: str) -> _Effect:
+    past, period = goal.describe_limits(units, base), format_span(goal.period)
+    if goal.tolerated_share is not None:
+        watched = f"the trend a decade of {watched}" if goal.statistic == "trend" else watched
+        label = f"Share of the {goal.weights} of {place} where {watched} is {past} {goal.describe_when()}"
+        return _Effect("share", label, "%", "%", "points")
+    subject = f"{watched} over {place}" + (", weighted by people" if goal.weights == "people" else "")
+    if goal.statistic == "trend":
+        rate, lead = (
+            f"{units} a decade".strip(),
+            f"Steepest {goal.window}-year trend" if goal.window else "Trend",
+        )
+        return _Effect("trend", f"{lead} of {subject} in {period}", rate, rate, rate)
+    if goal.statistic not in COUNTS:
+        since = "1850–1900" if goal.threshold == "above_preindustrial" else format_span(base)
+        label = _capitalised(f"{subject}, {period} against {since}")
+        return _Effect("change", label, "%" if goal.threshold == "percent_change" else units, units, units)
+    steps = f"{goal.step}s"
+    lead = f"{steps.capitalize() if goal.statistic == 'count' else 'Longest spell'} of {period} with"
+    if goal.is_local:
+        label = f"{lead} local {watched} {past}, on average over the {goal.weights} of {place}"
+        return _Effect("count", label, steps, steps, steps)
+    comma = "," if goal.weights == "people" else ""
+    return _Effect("count", f"{lead} {subject}{comma} {past}", steps, steps, units)
+
+
+def _series_label(goal: Goal, watched: str, units: str) -> str:
+    if goal.charts_share:
+        return f"{goal.weights.capitalize() if goal.is_local else 'Regions'} past the threshold (%)"
+    if goal.step == "month":
+        return "Months past the threshold (a year)"
+    if goal.statistic == "trend" and goal.window:
+        watched, units = f"{goal.window}-year trend of {watched}", f"{units} a decade".strip()
+    elif goal.threshold != "absolute":
+        watched, units = f"change in {watched}", "%" if goal.threshold == "percent_change" else units
+    return _capitalised(f"{watched} ({units})" if units else watched)
 
 
 def _capitalised(text: str) -> str:

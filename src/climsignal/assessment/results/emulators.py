@@ -4,16 +4,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from climsignal.assessment.monte_carlo import Summaries
+from climsignal.assessment.monte_carlo import Outcome
 from climsignal.assessment.plan import StudyPlan
 from climsignal.data.forcing import AEROSOL_COLUMNS
 
 
-def find(plan: StudyPlan, summaries: Summaries, risks: xr.Dataset) -> xr.Dataset:
+def find(plan: StudyPlan, outcomes: list[Outcome], risks: xr.Dataset) -> xr.Dataset:
     study, pathways = plan.study, plan.pathways
-    outside = np.stack(
-        [summaries.total(at, "extrapolated") / opened.size for at, opened in enumerate(pathways)]
-    )
+    outside = np.stack([outcome.values["extrapolated"].values.mean(axis=0) for outcome in outcomes])
     in_periods = [outside[:, study.steps(goal.period)].mean(axis=1) for goal in study.goal]
     results = xr.Dataset(
         {
@@ -48,7 +46,7 @@ def find(plan: StudyPlan, summaries: Summaries, risks: xr.Dataset) -> xr.Dataset
     ).values
     worth = outside.mean(axis=1) + widening.max(axis=1).clip(min=0)
     ranked = sorted(emulated, key=lambda position: -worth[position])
-    rows, members = zip(*(_most_telling(plan, summaries, position) for position in ranked), strict=True)
+    rows, members = zip(*(_most_telling(outcomes[position]) for position in ranked), strict=True)
     proposals = {
         "proposal_settings": [_settings(plan, risks, *pair) for pair in zip(ranked, members, strict=True)],
         "proposal_member": list(members),
@@ -58,7 +56,7 @@ def find(plan: StudyPlan, summaries: Summaries, risks: xr.Dataset) -> xr.Dataset
     }
     results = results.assign({name: ("proposal", values) for name, values in proposals.items()})
     injected = np.array(
-        [summaries.sample(at, "injected").values[row] for at, row in zip(ranked, rows, strict=True)]
+        [outcomes[at].sample("injected").values[row] for at, row in zip(ranked, rows, strict=True)]
     )
     added = xr.DataArray(injected, {"column": np.array(plan.columns, str)}, ("proposal", "column", "year"))
     results["proposal_aerosol"] = added.reindex(column=list(AEROSOL_COLUMNS), fill_value=0)
@@ -68,22 +66,25 @@ def find(plan: StudyPlan, summaries: Summaries, risks: xr.Dataset) -> xr.Dataset
     return results.assign_coords(proposal=[study.pathway[position].name for position in ranked])
 
 
-def _most_telling(plan: StudyPlan, summaries: Summaries, position: int) -> tuple[int, int]:
+def _most_telling(outcome: Outcome) -> tuple[int, int]:
     """The member that spends longest outside training, and of those the one that fails most goals.
 
     It is given by its row among the members kept in full, and by its number among all.
     """
-    outside = summaries.sample(position, "extrapolated")
-    rows = np.arange(len(outside.values))
-    members = outside.models * plan.study.members + rows % (len(rows) // len(outside.model_weights))
-    failures = (summaries.sample(position, "margin").values[members] > 0).sum(axis=1)
-    row = int(np.lexsort((-failures, -outside.values.sum(axis=1)))[0])
+    outside, margins = outcome.values["extrapolated"], outcome.values["margin"]
+    every = pd.MultiIndex.from_arrays([margins["model"].values, margins["member"].values])
+    members = every.get_indexer(
+        pd.MultiIndex.from_arrays([outside["model"].values, outside["member"].values])
+    )
+    row = int(np.lexsort((-(margins.values[members] > 0).sum(axis=1), -outside.values.sum(axis=1)))[0])
     return row, int(members[row])
 
 
 def _settings(plan: StudyPlan, risks: xr.Dataset, position: int, member: int) -> str:
     opened = plan.pathways[position]
-    model = f" in {list(opened.model_weights)[member // plan.study.members]}" * (len(opened.ensembles) > 1)
+    model = (
+        f" in {list(opened.model_weights)[member // plan.study.members]}" if len(opened.sources) > 1 else ""
+    )
     if opened.pathway.intervention is None:
         return f"{opened.pathway.scenario}{model}"
     drawn = risks["sampled"].isel(pathway=position, member=member).to_series()

@@ -7,7 +7,9 @@ import numpy as np
 import shapely
 import xarray as xr
 
-from climsignal.assessment.monte_carlo import Summaries
+from climsignal.assessment.control import draw_settings
+from climsignal.assessment.goals import check_against_reference
+from climsignal.assessment.monte_carlo import Outcome, samples
 from climsignal.assessment.plan import StudyPlan
 from climsignal.assessment.results.variables import (
     Variables,
@@ -19,8 +21,6 @@ from climsignal.assessment.results.variables import (
 )
 from climsignal.assessment.risk import SHIFTS, chance_of_failure, compare_chances
 from climsignal.assessment.sample import Estimate, MemberSample
-from climsignal.assessment.schedule import draw_settings
-from climsignal.assessment.thresholds import check_against_reference
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import notify
 
@@ -29,34 +29,39 @@ _SHIFTS_FOR_REGIONS = 200
 _OUTLINE_DEGREES = 0.2
 
 
-def find(plan: StudyPlan, summaries: Summaries) -> xr.Dataset:
-    study, margins, statistics = plan.study, summaries.samples("margin"), summaries.samples("statistic")
+def find(plan: StudyPlan, outcomes: list[Outcome]) -> xr.Dataset:
+    study, margins, statistics = plan.study, samples(outcomes, "margin"), samples(outcomes, "statistic")
     _check_judged(plan, margins)
     for goal, usual in zip(study.goal, statistics[study.reference_position].mean(), strict=True):
         check_against_reference(goal, usual)
-    whole, dims = whole_regions(plan), ("pathway", "goal")
-    effects = summaries.samples("place_effect")
-    of_goals = [one[whole] for one in effects]
+    of_goals, dims = samples(outcomes, "effect"), ("pathway", "goal")
     found = _risks(plan, margins, "", "goal", SHIFTS)
     found |= mean_with_limits(plan, "effect", of_goals, ["goal"], long_name="The change, in the goal's units")
-    found |= with_limits("effect_difference", ["goal"], _differences(plan, of_goals))
-    sampling = [_chances(one.with_values(one.values), study.confidence) for one in margins]
+    found |= with_limits(
+        "effect_difference", ["goal"], _differences(plan, samples(outcomes, "effect", False))
+    )
+    sampling = [_chances(each.with_values(each.values), study.confidence) for each in margins]
     found |= {
-        name: own for name, own in with_limits("sampling", ["goal"], sampling).items() if name != "sampling"
+        name: limit
+        for name, limit in with_limits("sampling", ["goal"], sampling).items()
+        if name != "sampling"
     }
-    found["failures"] = dims, [(one.values > 0).sum(axis=0) for one in margins]
-    found["judged"] = dims, [one.counts.sum(axis=0).astype(int) for one in margins]
-    for name, samples in (
+    found["failures"] = dims, [(each.values > 0).sum(axis=0) for each in margins]
+    found["judged"] = dims, [each.counts.sum(axis=0).astype(int) for each in margins]
+    for name, values in (
         ("statistic", statistics),
-        ("threshold", summaries.samples("threshold")),
+        ("threshold", samples(outcomes, "threshold")),
         ("margin", margins),
     ):
-        found[name] = ("pathway", "member", "goal"), padded([one.values for one in samples])
+        found[name] = ("pathway", "member", "goal"), padded([each.values for each in values])
     if names := model_names(plan):
-        chances = by_model(plan, margins, lambda one: _chances(one, study.confidence, _SHIFTS_FOR_REGIONS))
+        chances = by_model(plan, margins, lambda each: _chances(each, study.confidence, _SHIFTS_FOR_REGIONS))
         found |= with_limits("model_chance", ["goal", "model"], chances)
-        found["effect_agreement"] = dims, [one.agreement() for one in of_goals]
-        numbers = [np.array([names.index(name) for name in one.model_weights])[one.models] for one in margins]
+        found["effect_agreement"] = dims, [each.agreement() for each in of_goals]
+        found["effect_difference_agreement"] = dims, _difference_agreement(plan, of_goals)
+        numbers = [
+            np.array([names.index(name) for name in each.model_weights])[each.models] for each in margins
+        ]
         found["member_model"] = (
             ("pathway", "member"),
             padded(numbers),
@@ -64,46 +69,40 @@ def find(plan: StudyPlan, summaries: Summaries) -> xr.Dataset:
         )
         found["model_weight"] = (
             ("pathway", "model"),
-            by_model(plan, margins, lambda one: sum(one.model_weights.values())),
+            by_model(plan, margins, lambda each: sum(each.model_weights.values())),
         )
-    results = xr.Dataset(found).assign(sampled=_sampled(plan))
-    if len(parts := np.setdiff1d(np.arange(effects[0].values.shape[1]), whole)):
-        by_region = _risks(
-            plan,
-            [one[parts] for one in summaries.samples("place_margin")],
-            "place_",
-            "place",
-            _SHIFTS_FOR_REGIONS,
-        )
-        effects = [one[parts] for one in effects]
+    members = [outcome.values["margin"]["member"].values for outcome in outcomes]
+    if any(outcome.values["margin"]["world"].any() for outcome in outcomes):
+        found["member_number"] = ("pathway", "member"), padded(members), {"long_name": "As in `emulator run`"}
+    results = xr.Dataset(found).assign(sampled=_sampled(plan, members))
+    if any(goal.each for goal in study.goal):
+        by_region = _risks(plan, samples(outcomes, "place_margin"), "place_", "place", _SHIFTS_FOR_REGIONS)
+        effects = samples(outcomes, "place_effect")
         by_region |= with_limits(
-            "place_effect", ["place"], [one.interval(study.confidence) for one in effects]
+            "place_effect", ["place"], [each.interval(study.confidence) for each in effects]
         )
         by_region |= with_limits("place_effect_difference", ["place"], _differences(plan, effects))
         if names:
-            by_region["place_agreement"] = ("pathway", "place"), [one.agreement() for one in effects]
+            by_region["place_agreement"] = ("pathway", "place"), [each.agreement() for each in effects]
         results = results.assign(by_region | _places(plan))
     return _within_bounds(plan, results)
 
 
 def _within_bounds(plan: StudyPlan, results: xr.Dataset) -> xr.Dataset:
     """An interval stops where a count or a share must."""
-    shares = [goal.tolerated_share is not None for goal in plan.study.goal]
-    amounts = [
-        goal.tolerated is not None or share for goal, share in zip(plan.study.goal, shares, strict=True)
-    ]
+    goals, regions = plan.study.goal, np.array([len(regions.places) - 1 for regions in plan.regions])
+    shares = np.array([goal.tolerated_share is not None for goal in goals])
+    amounts = shares | [goal.tolerated is not None for goal in goals]
     bounds = np.array([np.where(amounts, 0, -np.inf), np.where(shares, 100, np.inf)])
-    of_places = bounds.repeat([len(regions.places) - 1 for regions in plan.regions], axis=1)
+    of_places, of_goals = (
+        bounds.repeat(regions, axis=1),
+        np.where(regions > 0, [0 * regions, regions], bounds),
+    )
     for prefix, end in product(("", "model_", "place_"), ("low", "high")):
         if (name := f"{prefix}effect_{end}") in results:
-            dim, limits = ("place", of_places) if prefix == "place_" else ("goal", bounds)
+            dim, limits = ("place", of_places) if prefix == "place_" else ("goal", of_goals)
             results[name] = results[name].clip(*(xr.DataArray(limit, dims=dim) for limit in limits))
     return results
-
-
-def whole_regions(plan: StudyPlan) -> np.ndarray:
-    """Where each goal's whole region lies among the places of all goals."""
-    return np.cumsum([0, *(len(regions.places) for regions in plan.regions[:-1])])
 
 
 def _chances(margins: MemberSample, confidence: float, shifts: int = SHIFTS) -> np.ndarray:
@@ -114,12 +113,12 @@ def _chances(margins: MemberSample, confidence: float, shifts: int = SHIFTS) -> 
 
 def _risks(plan: StudyPlan, margins: Sequence[MemberSample], prefix: str, dim: str, shifts: int) -> Variables:
     columns: np.ndarray | slice = slice(None)
-    if not any(one.errors.size for one in margins):
+    if not any(each.errors.size for each in margins):
         # Regions in which the same few runs fail have the same intervals.
-        verdicts = np.nan_to_num(np.heaviside(np.concatenate([one.values for one in margins]), 0), nan=2)
+        verdicts = np.nan_to_num(np.heaviside(np.concatenate([each.values for each in margins]), 0), nan=2)
         texts = [column.tobytes() for column in verdicts.T.astype(np.int8) + 1]
         _, distinct, columns = np.unique(texts, return_index=True, return_inverse=True)
-        margins = [one[distinct] for one in margins]
+        margins = [each[distinct] for each in margins]
     confidence, reference = plan.study.confidence, margins[plan.study.reference_position]
     compared = np.full((2, len(margins), 3, reference.values.shape[1]), np.nan)
     for position, column in np.ndindex(len(margins), reference.values.shape[1]):
@@ -127,7 +126,7 @@ def _risks(plan: StudyPlan, margins: Sequence[MemberSample], prefix: str, dim: s
             compared[:, position, :, column] = compare_chances(
                 margins[position][column], reference[column], confidence, plan.are_paired(position), shifts
             )
-    chances = np.array([_chances(one, confidence, shifts) for one in margins])
+    chances = np.array([_chances(each, confidence, shifts) for each in margins])
     chances, compared = chances[..., columns], compared[..., columns]
     return (
         with_limits(f"{prefix}chance", [dim], chances, long_name="Share of members that fail the goal")
@@ -146,13 +145,28 @@ def _risks(plan: StudyPlan, margins: Sequence[MemberSample], prefix: str, dim: s
 def _differences(plan: StudyPlan, effects: Sequence[MemberSample]) -> list[Estimate]:
     confidence, found = plan.study.confidence, []
     for position, effect in enumerate(effects):
-        own, usual = effect.on_shared_models(effects[plan.study.reference_position])
+        ours, usual = effect.on_shared_models(effects[plan.study.reference_position])
         if position == plan.study.reference_position:
-            found.append(Estimate(*np.full((3, own.values.shape[1]), np.nan)))
+            found.append(Estimate(*np.full((3, ours.values.shape[1]), np.nan)))
         elif plan.are_paired(position):
-            found.append(own.plus(usual, -1).interval(confidence))
+            found.append(ours.plus(usual, -1).interval(confidence))
         else:
-            found.append(own.interval(confidence, minus=usual))
+            found.append(ours.interval(confidence, minus=usual))
+    return found
+
+
+def _difference_agreement(plan: StudyPlan, effects: Sequence[MemberSample]) -> np.ndarray:
+    """(pathway, goal): the weight of the climate models that share the sign of the difference."""
+    found = np.full((len(effects), len(plan.study.goal)), np.nan)
+    for position, effect in enumerate(effects):
+        ours, usual = effect.on_shared_models(effects[plan.study.reference_position])
+        if position != plan.study.reference_position and list(ours.model_weights) == list(
+            usual.model_weights
+        ):
+            gaps = ours.model_means - usual.model_means
+            found[position] = MemberSample(
+                gaps, np.arange(len(gaps)), ours.model_weights, ours.errors
+            ).agreement()
     return found
 
 
@@ -175,19 +189,20 @@ def _places(plan: StudyPlan) -> Variables:
     return {name: ("place", values) for name, values in columns.items()}
 
 
-def _sampled(plan: StudyPlan) -> xr.DataArray:
+def _sampled(plan: StudyPlan, members: list[np.ndarray]) -> xr.DataArray:
     """What each member drew for the settings that are ranges."""
     study = plan.study
     interventions = {
-        at: one.pathway.intervention for at, one in enumerate(plan.pathways) if one.pathway.intervention
+        at: opened.pathway.intervention
+        for at, opened in enumerate(plan.pathways)
+        if opened.pathway.intervention
     }
     names = sorted({name for intervention in interventions.values() for name in intervention.sampled})
-    values = np.full((len(plan.pathways), max(one.size for one in plan.pathways), len(names)), np.nan)
+    values = np.full((len(plan.pathways), max(map(len, members)), len(names)), np.nan)
     for position, intervention in interventions.items():
-        opened = plan.pathways[position]
-        drawn = draw_settings(intervention, range(study.members), study.seed) if intervention.sampled else {}
+        drawn = draw_settings(intervention, members[position], study.seed) if intervention.sampled else {}
         for name in intervention.sampled:
-            values[position, : opened.size, names.index(name)] = np.tile(drawn[name], len(opened.ensembles))
+            values[position, : len(drawn[name]), names.index(name)] = drawn[name]
     return xr.DataArray(values, {"setting": np.array(names, str)}, ("pathway", "member", "setting"))
 
 

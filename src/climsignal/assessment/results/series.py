@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
+from climsignal.assessment.control import Settings, at_full_strength, draw_settings
 from climsignal.assessment.goals import trend_per_decade
-from climsignal.assessment.monte_carlo import Summaries
-from climsignal.assessment.pathways.emulated import EmulatedEnsemble
-from climsignal.assessment.pathways.opening import OpenPathway
+from climsignal.assessment.members import DECADE
+from climsignal.assessment.monte_carlo import Outcome, samples
 from climsignal.assessment.plan import StudyPlan
 from climsignal.assessment.results.variables import (
     QUANTILES,
@@ -20,36 +20,38 @@ from climsignal.assessment.results.variables import (
     spread,
 )
 from climsignal.assessment.sample import MemberSample
-from climsignal.assessment.schedule import Settings, at_full_strength, draw_settings
 from climsignal.assessment.study.intervention import INJECTION, METRICS, latitude_degrees
 from climsignal.assessment.study.study import Pathway, Study
 from climsignal.assessment.study.values import format_span
 from climsignal.data.forcing import AEROSOL_COLUMNS
 from climsignal.runtime.notices import notify
+from climsignal.stats.partition import SOURCES, partition_variance
 
 YEARS_AFTER_STOP = 10
 _RATE_YEARS = 20
-# Weather moves the global mean of a base period by less than this, in K.
+# Internal variability moves the global mean of a base period by less than this, in K.
 _SAME_BASE_K = 0.2
 
 
-def find(plan: StudyPlan, summaries: Summaries) -> xr.Dataset:
-    study, injected = plan.study, summaries.samples("injected")
-    found = spread("series", summaries.samples("series"), ["goal", "year"])
+def find(plan: StudyPlan, outcomes: list[Outcome]) -> xr.Dataset:
+    study, injected = plan.study, samples(outcomes, "injected")
+    found = spread("series", samples(outcomes, "series"), ["goal", "year"])
     found["series_threshold"] = (
         ("goal", "side"),
-        summaries.sample(study.reference_position, "series_threshold").mean(),
+        outcomes[study.reference_position].sample("series_threshold").mean(),
     )
-    found |= spread("aerosol", [_columns(plan, one, AEROSOL_COLUMNS) for one in injected], ["column", "year"])
+    found |= spread(
+        "aerosol", [_columns(plan, each, AEROSOL_COLUMNS) for each in injected], ["column", "year"]
+    )
     coords = {"quantile": list(QUANTILES), "column": list(AEROSOL_COLUMNS), "side": ["below", "above"]}
     if latitudes := injection_latitudes(plan):
         coords["latitude"] = latitudes
         found |= _injection(
-            plan, [_columns(plan, one, [INJECTION + name for name in latitudes]) for one in injected]
+            plan, [_columns(plan, each, [INJECTION + name for name in latitudes]) for each in injected]
         )
     if not plan.has_temperature:
         return xr.Dataset(found, coords)
-    metrics, bases = summaries.samples("temperature"), summaries.samples("base_temperature")
+    metrics, bases = samples(outcomes, "temperature"), samples(outcomes, "base_temperature")
     _notify_of_other_bases(plan, bases)
     found |= spread(
         "temperature",
@@ -59,22 +61,18 @@ def find(plan: StudyPlan, summaries: Summaries) -> xr.Dataset:
         long_name=f"Change from {format_span(study.base)}",
     )
     late = [
-        one.map(lambda values: values[..., 0, study.steps(study.compared)].mean(axis=-1)) for one in metrics
+        each.map(lambda values: values[..., 0, study.steps(study.compared)].mean(axis=-1)) for each in metrics
     ]
     found |= mean_with_limits(plan, "warming", late, units="K")
-    settings = [
-        _settings(study, opened, len(one.values)) for opened, one in zip(plan.pathways, metrics, strict=True)
-    ]
-    misses = [
-        _control_miss(plan, *each)
-        for each in zip(plan.pathways, settings, metrics, bases, injected, strict=True)
-    ]
+    settings = [_settings(study, outcome) for outcome in outcomes]
+    misses = [_control_miss(plan, *pair) for pair in zip(outcomes, settings, strict=True)]
     found["control_miss"] = (
         ("pathway", "metric", "year"),
         misses,
         {"units": "K", "long_name": "Ensemble mean minus the controller's target"},
     )
-    return xr.Dataset(found | _termination(plan, metrics, settings), coords | {"metric": list(METRICS)})
+    results = xr.Dataset(found | _termination(plan, metrics, settings), coords | {"metric": list(METRICS)})
+    return results.merge(_uncertainty(plan, outcomes)) if plan.splits_uncertainty else results
 
 
 def injection_latitudes(plan: StudyPlan) -> list[str]:
@@ -98,24 +96,24 @@ def _columns(plan: StudyPlan, injected: MemberSample, wanted: Sequence[str]) -> 
 def _injection(plan: StudyPlan, rates: list[MemberSample]) -> Variables:
     study, units = plan.study, "Tg SO2 yr-1"
     periods = [injection_period(study, opened.pathway) for opened in plan.pathways]
-    totals = [one.map(lambda values: values.sum(axis=-2)) for one in rates]
+    totals = [each.map(lambda values: values.sum(axis=-2)) for each in rates]
     means = [
-        one[study.steps(span)].map(lambda values: values.mean(axis=-1))
-        for one, span in zip(rates, periods, strict=True)
+        each[study.steps(span)].map(lambda values: values.mean(axis=-1))
+        for each, span in zip(rates, periods, strict=True)
     ]
     found = spread("injection", totals, ["year"], units=units)
     found |= mean_with_limits(
-        plan, "injection_rate", [one.map(lambda values: values.sum(axis=-1)) for one in means], units=units
+        plan, "injection_rate", [each.map(lambda values: values.sum(axis=-1)) for each in means], units=units
     )
     found |= mean_with_limits(
         plan,
         "injection_mass",
-        [one.map(lambda values: values.sum(axis=-1)) for one in totals],
+        [each.map(lambda values: values.sum(axis=-1)) for each in totals],
         units="Tg SO2",
     )
     found["injection_by_latitude"] = (
         ("pathway", "latitude", "year"),
-        [one.mean() for one in rates],
+        [each.mean() for each in rates],
         {"units": units},
     )
     found["injection_period"] = ("pathway", "end"), periods, {"long_name": "The years of injection_rate"}
@@ -128,18 +126,17 @@ def _injection(plan: StudyPlan, rates: list[MemberSample]) -> Variables:
     return found
 
 
-def _settings(study: Study, opened: OpenPathway, members: int) -> Settings:
-    if opened.pathway.intervention is None:
-        return {}
-    drawn = draw_settings(opened.pathway.intervention, range(members // len(opened.ensembles)), study.seed)
-    return {name: np.tile(values, len(opened.ensembles)) for name, values in drawn.items()}
+def _settings(study: Study, outcome: Outcome) -> Settings:
+    """Of the members that are kept in full."""
+    intervention, members = outcome.opened.pathway.intervention, outcome.values["injected"]["member"].values
+    return draw_settings(intervention, members, study.seed) if intervention else {}
 
 
 def _notify_of_other_bases(plan: StudyPlan, bases: list[MemberSample]) -> None:
     for opened, base in zip(plan.pathways, bases, strict=True):
-        own, usual = base.on_shared_models(bases[plan.study.reference_position])
+        shared, usual = base.on_shared_models(bases[plan.study.reference_position])
         same_zero = opened.attributes["tas"].get("anomaly") == plan.reference.attributes["tas"].get("anomaly")
-        if same_zero and abs(gap := own.mean()[0] - usual.mean()[0]) > _SAME_BASE_K:
+        if same_zero and abs(gap := shared.mean() - usual.mean()) > _SAME_BASE_K:
             notify(
                 f'"{opened.name}" is already {abs(gap):.1f} K {"warmer" if gap > 0 else "cooler"} than the '
                 f"reference in {format_span(plan.study.base)}, and its changes leave that out. If it has "
@@ -147,23 +144,14 @@ def _notify_of_other_bases(plan: StudyPlan, bases: list[MemberSample]) -> None:
             )
 
 
-def _control_miss(
-    plan: StudyPlan,
-    opened: OpenPathway,
-    settings: Settings,
-    metrics: MemberSample,
-    base: MemberSample,
-    injected: MemberSample,
-) -> np.ndarray:
+def _control_miss(plan: StudyPlan, outcome: Outcome, settings: Settings) -> np.ndarray:
     """(metric, year): how far the ensemble mean misses each held metric, in the years of full control."""
+    opened, metrics, injected = outcome.opened, outcome.sample("temperature"), outcome.sample("injected")
     study, misses = plan.study, np.full(metrics.values.shape[1:], np.nan)
     if (controller := opened.pathway.controller) is None:
         return misses
     errors = metrics.values.astype(float)
-    for number, ensemble in enumerate(opened.ensembles):
-        if isinstance(ensemble, EmulatedEnsemble):
-            rows = metrics.models == number
-            errors[rows, 0] += (base.values[:, 0] - ensemble.global_target(settings))[rows, None]
+    errors[:, 0] -= outcome.values["target"].values[:, None]
     active = np.column_stack(
         [at_full_strength(settings, year) for year in range(study.years[0], study.years[1] + 1)]
     )
@@ -183,7 +171,7 @@ def _control_miss(
 
 def _termination(plan: StudyPlan, metrics: list[MemberSample], settings: list[Settings]) -> Variables:
     """The global trend from the last full year of injection through the next ten, and the reference's."""
-    study, own_rates, usual_rates = plan.study, [], []
+    study, rates, usual_rates = plan.study, [], []
     for opened, sample, drawn in zip(plan.pathways, metrics, settings, strict=True):
         stops = drawn.get("stop", np.full(len(sample.values), opened.pathway.earliest_stop or 0)).astype(int)
         steps = stops[:, None] - study.years[0] + np.arange(-1, YEARS_AFTER_STOP)
@@ -193,13 +181,13 @@ def _termination(plan: StudyPlan, metrics: list[MemberSample], settings: list[Se
                 f'{cut.sum()} members of "{opened.name}" stop too near an end of the study '
                 f"to have a {YEARS_AFTER_STOP}-year warming rate."
             )
-        own_rates.append(_trends(sample, steps, cut))
+        rates.append(_trends(sample, steps, cut))
         usual_rates.append(_trends(metrics[study.reference_position], steps, cut))
     about: dict = {"units": "K/decade", "years": YEARS_AFTER_STOP}
-    found = spread("rate_after_stop", own_rates, **about) | spread(
+    found = spread("rate_after_stop", rates, **about) | spread(
         "reference_rate_after_stop", usual_rates, **about
     )
-    return found | mean_with_limits(plan, "mean_rate_after_stop", own_rates, **about)
+    return found | mean_with_limits(plan, "mean_rate_after_stop", rates, **about)
 
 
 def _trends(metrics: MemberSample, steps: np.ndarray, cut: np.ndarray) -> MemberSample:
@@ -209,3 +197,38 @@ def _trends(metrics: MemberSample, steps: np.ndarray, cut: np.ndarray) -> Member
     trends = trend_per_decade(np.take_along_axis(metrics.values[:, 0], steps[turns], axis=1))
     errors = trend_per_decade(metrics.errors[:, :, 0][..., np.median(steps, axis=0).astype(int)])
     return replace(metrics, values=np.where(cut[turns], np.nan, trends), errors=errors)
+
+
+def _uncertainty(plan: StudyPlan, outcomes: list[Outcome]) -> xr.Dataset:
+    """The spread of warming, split among pathways, climate models and internal variability."""
+    years = plan.study.years[1] + 1 - plan.study.years[0]
+    decades = (np.tri(years) - np.tri(years, k=-DECADE)).T / DECADE
+    decades[:, : DECADE - 1] = np.nan
+    series = [
+        each.map(lambda values: values[..., 0, :] @ decades) for each in samples(outcomes, "temperature")
+    ]
+    about = {
+        "units": "K2",
+        "variable": "tas",
+        "base": "{}:{}".format(*plan.study.base),
+        "climate_models": len(plan.reference.model_weights),
+        "scenarios": ", ".join(opened.name for opened in plan.pathways),
+    }
+    fields = {
+        "spread_variance": (("source", "year"), _partition(series), about),
+        "spread_variance_map": plan.cells.unstack(_partition(samples(outcomes, "last_decade")), ["source"]),
+    }
+    return xr.Dataset(fields, {"source": list(SOURCES)})
+
+
+def _partition(samples: list[MemberSample]) -> np.ndarray:
+    internal = [
+        each.with_values((each.values - each.model_means[each.models]) ** 2).model_means
+        * each.counts
+        / (each.counts - 1).clip(min=1)
+        for each in samples
+    ]
+    weights = np.array(list(samples[0].model_weights.values()))
+    return partition_variance(
+        np.array([each.model_means for each in samples]), np.mean(internal, axis=0), weights
+    )

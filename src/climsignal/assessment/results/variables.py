@@ -20,10 +20,17 @@ def spread(
 ) -> Variables:
     """`name` as quantiles over each pathway's members, and `name_runs` for pathways of few members."""
     found: Variables = {
-        name: (("pathway", "quantile", *dims), [one.quantiles(QUANTILES) for one in samples], attributes)
+        name: (
+            ("pathway", "quantile", *dims),
+            [sample.quantiles(QUANTILES) for sample in samples],
+            attributes,
+        )
     }
-    if any(len(one.values) < FEWEST_FOR_BANDS for one in samples):
-        runs = [one.values[: FEWEST_FOR_BANDS * (len(one.values) < FEWEST_FOR_BANDS)] for one in samples]
+    if any(len(sample.values) < FEWEST_FOR_BANDS for sample in samples):
+        runs = [
+            sample.values if len(sample.values) < FEWEST_FOR_BANDS else sample.values[:0]
+            for sample in samples
+        ]
         found[f"{name}_runs"] = ("pathway", "run", *dims), padded(runs, FEWEST_FOR_BANDS - 1), attributes
     return found
 
@@ -49,9 +56,12 @@ def by_model(
 ) -> np.ndarray:
     """(pathway, ..., model), and NaN where a pathway lacks the model."""
     names = model_names(plan)
-    found = [{name: np.array(find(one.only([name])), float) for name in one.model_weights} for one in samples]
+    found = [
+        {name: np.array(find(sample.only([name])), float) for name in sample.model_weights}
+        for sample in samples
+    ]
     absent = np.nan * next(iter(found[0].values()))
-    return np.array([np.stack([own.get(name, absent) for name in names], axis=-1) for own in found])
+    return np.array([np.stack([by_name.get(name, absent) for name in names], axis=-1) for by_name in found])
 
 
 def mean_with_limits(
@@ -59,10 +69,10 @@ def mean_with_limits(
 ) -> Variables:
     """The mean with its interval and, where there are several climate models, each one's as `model_name`."""
     confidence = plan.study.confidence
-    found = with_limits(name, dims, [one.interval(confidence) for one in samples], **attributes)
+    found = with_limits(name, dims, [sample.interval(confidence) for sample in samples], **attributes)
     if model_names(plan):
-        own = by_model(plan, samples, lambda one: one.interval(confidence))
-        found |= with_limits(f"model_{name}", (*dims, "model"), own, **attributes)
+        by_name = by_model(plan, samples, lambda sample: sample.interval(confidence))
+        found |= with_limits(f"model_{name}", (*dims, "model"), by_name, **attributes)
     return found
 
 

@@ -77,6 +77,7 @@ class Goal(Table):
     fails_below: float | None = None
     tolerated: int | None = Field(None, ge=0)
     tolerated_share: float | None = Field(None, ge=0, lt=100)
+    tolerated_regions: int = Field(0, ge=0)
     base: Span | None = None
 
     @model_validator(mode="before")
@@ -120,6 +121,8 @@ class Goal(Table):
             raise ValueError('A trend is judged in units per decade. Set threshold = "absolute".')
         if self.tolerated_share and self.tolerated_share < 1:
             raise ValueError("tolerated_share is in percent: 0, or 1 or more. Write a quarter as 25.")
+        if self.tolerated_regions and not self.each:
+            raise ValueError("tolerated_regions counts the regions of each. Add each, or remove it.")
         is_global_mean = self.watched == Index("tas") and self.region == Region() and self.weights == "area"
         is_local = self.each or self.tolerated_share is not None
         if self.threshold == "above_preindustrial" and (is_local or not is_global_mean):
@@ -174,17 +177,34 @@ class Goal(Table):
         return self.window or (1 if self.statistic == "extreme" else span_length(self.period))
 
     @property
+    def is_local(self) -> bool:
+        """Whether each cell is tested, and the verdicts then averaged. A mean of SPI is not an SPI."""
+        return self.tolerated_share is not None or self.watched.is_standardised
+
+    @property
+    def charts_share(self) -> bool:
+        """Whether its chart shows how much is past the threshold, which a mean would hide."""
+        return bool(self.is_local or self.each) and self.statistic != "trend"
+
+    @property
     def needs_base(self) -> bool:
         return self.threshold not in ("absolute", "above_preindustrial") or self.watched.is_standardised
 
     def describe(self, units: str, base: tuple[int, int], place: str) -> str:
         """The failure, in a sentence. `place` is what was really averaged."""
-        past, subject = self.describe_limits(units, base), f"{self.watched} over {place}"
+        past, opening = self.describe_limits(units, base), "Fails if"
+        if self.each:
+            regions = f"more than {self.tolerated_regions}" if self.tolerated_regions else "any"
+            opening, place = f"Fails if {regions} of {place} fail. One does if", "it"
+        subject = f"{self.watched} over {place}"
         if self.tolerated_share is not None:
             share = f"over {self.tolerated_share:g} % of the {self.weights} of {place}"
-            opening, subject = f"Fails if, for {share},", f"local {self.watched}"
-        else:
-            opening, subject = "Fails if", subject + ", weighted by people," * (self.weights == "people")
+            opening, subject = f"{opening}, for {share},", f"local {self.watched}"
+        elif self.is_local:
+            opening = f"{opening}, on average over the {self.weights} of {place},"
+            subject = f"local {self.watched}"
+        elif self.weights == "people":
+            subject += ", weighted by people,"
         if self.statistic == "trend":
             return f"{opening} the trend of {subject} {self.describe_when()} is {past} a decade."
         return f"{opening} {subject} is {past}, {self.describe_when()}."
@@ -207,7 +227,7 @@ class Goal(Table):
         limit, side = self.limits[sign], "above" if sign > 0 else "below"
         unit = "" if units in ("", "1") else f" {units}"
         if self.threshold == "absolute":
-            return f"{side} {limit:g}{unit}".replace("-", "−", limit < 0)
+            return f"{side} {'−' if limit < 0 else ''}{abs(limit):g}{unit}"
         if self.threshold == "above_preindustrial":
             return f"{'more' if sign > 0 else 'less'} than {limit:g} K above 1850–1900"
         if self.threshold == "percentile":

@@ -217,6 +217,11 @@ class Study(Table):
     def last_base_year(self) -> int:
         return max(self.base[1], *(self.base_of(goal)[1] for goal in self.goal))
 
+    @property
+    def early_years(self) -> tuple[int, int]:
+        """From the first to the end of the last base period."""
+        return self.years[0], self.last_base_year
+
     def base_of(self, goal: Goal) -> tuple[int, int]:
         return self.with_values(goal.watched, goal.base or self.base)
 

@@ -99,8 +99,8 @@ def model_course_figure(results: xr.Dataset) -> Figure:
                 ax.plot(results["year"], results[name].sel(pathway=pathway, model=model), color=colour)
             ax.set(
                 title="" if row else model,
-                ylabel=label * bool(model == models[0]),
-                xlabel="Year" * (row == len(rows) - 1),
+                ylabel=label if model == models[0] else "",
+                xlabel="Year" if row == len(rows) - 1 else "",
             )
             ax.set_ylim(low - 0.05 * (high - low), high + 0.05 * (high - low) + 1e-6)
             if name == "model_global_warming":
@@ -136,11 +136,13 @@ def gradient_figure(results: xr.Dataset) -> Figure:
 def goal_figure(results: xr.Dataset) -> Figure:
     figure, axes = grid_figure(results.sizes["goal"], 2, 2.7)
     for ax, name in zip(axes, results["goal"].values, strict=True):
-        own = results.sel(goal=name)
-        _members(ax, own, "series", own["series_label"].item())
-        period = own["goal_first_year"].item() - 0.5, own["goal_last_year"].item() + 0.5
+        goal = results.sel(goal=name)
+        _members(ax, goal, "series", goal["series_label"].item())
+        period = goal["goal_first_year"].item() - 0.5, goal["goal_last_year"].item() + 0.5
         ax.axvspan(*period, color=GREY, alpha=0.1, linewidth=0, zorder=0)
-        ax.hlines(own["series_threshold"].dropna("side"), *period, color="black", linestyle="--", linewidth=1)
+        ax.hlines(
+            goal["series_threshold"].dropna("side"), *period, color="black", linestyle="--", linewidth=1
+        )
         ax.set_title(name)
     return with_legend(figure, results)
 
@@ -180,6 +182,9 @@ def date_figure(results: xr.Dataset) -> Figure:
             years, 100 * results["detected"].sel(pathway=name), where="post", color=colour, linewidth=width
         )
     right.set(
-        xlabel="Year", ylabel="Runs told from the reference (%)", xlim=(years[0], years[-1]), ylim=(-2, 102)
+        xlabel="Year",
+        ylabel="Members in which it is detected (%)",
+        xlim=(years[0], years[-1]),
+        ylim=(-2, 102),
     )
     return with_legend(figure, results)

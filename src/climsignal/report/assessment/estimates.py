@@ -18,9 +18,9 @@ REGIONS_SHOWN = 24
 
 
 def _point(
-    ax: Any, own: xr.Dataset, name: str, rows: Any, colour: str, scale: float = 1, hollow: Any = False
+    ax: Any, result: xr.Dataset, name: str, rows: Any, colour: str, scale: float = 1, hollow: Any = False
 ) -> None:
-    value, low, high = (scale * own[name + ending].values for ending in ("", "_low", "_high"))
+    value, low, high = (scale * result[name + ending].values for ending in ("", "_low", "_high"))
     ax.hlines(rows, low, high, color=colour, linewidth=1.5)
     faces = np.where(np.broadcast_to(hollow, np.shape(rows)), "white", colour)
     ax.scatter(value, rows, 22, np.atleast_1d(faces), edgecolors=colour, linewidths=1.2, zorder=3)
@@ -52,9 +52,11 @@ def _offset(number: int, count: int) -> float:
     return 0.7 * ((number + 0.5) / count - 0.5)
 
 
-def effect_axis(goal: xr.Dataset) -> str:
-    kind, units = goal["effect_kind"].item(), goal["effect_units"].item()
-    return units.capitalize() if kind == "count" else kind.capitalize() + f" ({units})" * bool(units)
+def effect_axis(goal: xr.Dataset, prefix: str = "") -> str:
+    kind, units = goal[f"{prefix}effect_kind"].item(), goal[f"{prefix}effect_units"].item()
+    if kind == "count":
+        return "Regions that fail" if units == "regions" else units.capitalize()
+    return f"{kind.capitalize()} ({units})" if units else kind.capitalize()
 
 
 def effect_figure(results: xr.Dataset) -> Figure:
@@ -63,8 +65,8 @@ def effect_figure(results: xr.Dataset) -> Figure:
     for ax, goal in zip(axes, results["goal"].values, strict=True):
         chosen = results.sel(goal=goal)
         for row, (name, colour) in enumerate(colours.items()):
-            own = chosen.sel(pathway=name)
-            _point(ax, own, "effect", row, colour, hollow=own["goal_extrapolated"].item() > 0)
+            result = chosen.sel(pathway=name)
+            _point(ax, result, "effect", row, colour, hollow=result["goal_extrapolated"].item() > 0)
         if "model_effect" in results:
             _models(ax, chosen["model_effect"].values, range(len(colours)))
         ax.axvline(0, color="black", linewidth=0.6)
@@ -79,10 +81,10 @@ def risk_figure(results: xr.Dataset) -> Figure:
     goals, colours = results["goal"].values, pathway_colours(results)
     figure, (ax,) = new_figure(height=1.2 + len(goals) * (0.2 + 0.14 * len(colours)))
     for number, (name, colour) in enumerate(colours.items()):
-        own, rows = results.sel(pathway=name), np.arange(len(goals)) + _offset(number, len(colours))
-        _point(ax, own, "chance", rows, colour, 100, own["goal_extrapolated"].values > 0)
+        result, rows = results.sel(pathway=name), np.arange(len(goals)) + _offset(number, len(colours))
+        _point(ax, result, "chance", rows, colour, 100, result["goal_extrapolated"].values > 0)
         if "model_chance" in results:
-            _models(ax, 100 * own["model_chance"].values, rows)
+            _models(ax, 100 * result["model_chance"].values, rows)
     _name_rows(ax, goals)
     ax.set(xlabel="Chance of failure (%)", xlim=(-2, 102))
     return with_legend(figure, results)
@@ -108,7 +110,7 @@ def shown_regions(goal: xr.Dataset) -> xr.Dataset:
 def region_figure(goal: xr.Dataset) -> Figure:
     goal, colours = shown_regions(goal), pathway_colours(goal)
     names = [
-        name + "*" * bool(resolved < RESOLVED)
+        f"{name}*" if resolved < RESOLVED else name
         for name, resolved in zip(goal["place_name"].values, goal["place_resolved"].values, strict=True)
     ]
     figure, (left, right) = new_figure(1, 2, 1.2 + len(names) * (0.06 + 0.09 * len(colours)))
@@ -120,7 +122,8 @@ def region_figure(goal: xr.Dataset) -> Figure:
     _name_rows(right, [""] * len(names))
     left.axvline(0, color="black", linewidth=0.6)
     left.set(
-        xlabel=effect_axis(goal), xlim=(0, None) if goal["effect_kind"].item() in ("count", "share") else None
+        xlabel=effect_axis(goal, "region_"),
+        xlim=(0, None) if goal["region_effect_kind"].item() in ("count", "share") else None,
     )
     right.set(xlabel="Chance of failure (%)", xlim=(-3, 103))
     return with_legend(figure, goal)
@@ -131,15 +134,19 @@ def level_figure(results: xr.Dataset) -> Figure:
     figure, (ax,) = new_figure(height=1.2 + results.sizes["level"] * (0.2 + 0.14 * len(colours)))
     beyond = years[-1] - 2
     for number, (name, colour) in enumerate(colours.items()):
-        own = results.sel(pathway=name)
+        result = results.sel(pathway=name)
         rows = np.arange(results.sizes["level"]) + _offset(number, len(colours))
-        lowest, _, middle, _, highest = own["level_year"].values.clip(max=beyond)
+        lowest, _, middle, _, highest = result["level_year"].values.clip(
+            result["earliest_level_year"].item(), beyond
+        )
         ax.hlines(rows, lowest, highest, color=colour, linewidth=1.5)
-        earlier = middle <= own["earliest_level_year"].item()
+        earlier = middle <= result["earliest_level_year"].item()
         for chosen, marker in ((~earlier, "o"), (earlier, "<")):
             ax.scatter(middle[chosen], rows[chosen], 22, colour, marker=marker, zorder=3)
         if "model_level_year" in results:
-            _models(ax, np.where(np.isinf(own["model_level_year"]), np.nan, own["model_level_year"]), rows)
+            _models(
+                ax, np.where(np.isinf(result["model_level_year"]), np.nan, result["model_level_year"]), rows
+            )
     _name_rows(ax, [f"{level:g} K" for level in results["level"].values])
     ticks = [
         tick
@@ -183,7 +190,7 @@ def strategy_figure(results: xr.Dataset) -> Figure:
     shares = 100 * results["strategy_share"].values[efficient]
     right.imshow(shares, cmap="Blues", vmin=0, vmax=160, aspect="auto")
     for (row, column), share in np.ndenumerate(shares):
-        right.text(column, row, f"{share:.0f}" * bool(share), ha="center", va="center")
+        right.text(column, row, f"{share:.0f}" if share else "", ha="center", va="center")
     right.set_xticks(
         range(shares.shape[1]), [f"{name[:-1]}°{name[-1]}" for name in results["strategy_latitude"].values]
     )

@@ -1,11 +1,15 @@
 """A study's results in plain sentences: first how much changes, then what that does to the risks."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import xarray as xr
 
 from climsignal.report.assessment.wording import (
     RATE_UNITS,
     amount_text,
+    chance_text,
     effect_text,
     efficient_strategies,
     limits_of,
@@ -15,53 +19,58 @@ from climsignal.report.assessment.wording import (
     pathways,
     percent,
     quoted,
+    sentences,
 )
 
-_MOST_GOALS_NAMED, _MOST_GOALS_TOLD, _MOST_PATHWAYS_TOLD = 4, 6, 5
+_MOST_GOALS_NAMED, _MOST_GOALS_TOLD, _MOST_PATHWAYS_NAMED = 4, 6, 5
 _TARGET_MISSED_K = 0.1
 
 
 def finding(results: xr.Dataset) -> str:
-    every = pathways(results)
-    (reference, *rest), told = every[:_MOST_PATHWAYS_TOLD], every[:_MOST_PATHWAYS_TOLD]
-    paragraphs = [
-        [_warming(told)],
-        *([_effect(told, goal)] for goal in results["goal"].values[:_MOST_GOALS_TOLD]),
-    ]
+    """Every pathway is told, and every goal over many regions."""
+    reference, *rest = told = pathways(results)
+    shown = (np.arange(results.sizes["goal"]) < _MOST_GOALS_TOLD) | (results["goal_regions"].values > 0)
+    paragraphs = [[_warming(told)], *([_effect(told, goal)] for goal in results["goal"].values[shown])]
     paragraphs.append([_failures(reference), injection(reference), _missed_target(reference)])
-    for own in rest:
-        is_new = not any(injection(own) in sentences for sentences in paragraphs)
+    for pathway in rest:
+        is_new = not any(injection(pathway) in paragraph for paragraph in paragraphs)
+        sulphur = injection(pathway) if is_new else ""
         paragraphs.append(
             [
-                _risks(own, reference),
-                injection(own) * is_new,
-                _missed_target(own),
-                termination(own),
-                look_alike(own),
+                _risks(pathway, reference),
+                sulphur,
+                _missed_target(pathway),
+                termination(pathway),
+                look_alike(pathway),
             ]
         )
     paragraphs.append([strategies(results)])
-    more = len(every) > _MOST_PATHWAYS_TOLD or results.sizes["goal"] > _MOST_GOALS_TOLD
     paragraphs.append(
-        [intervals(results), "The tables hold every pathway and goal." * more, _extrapolation(results)]
+        [intervals(results), "" if shown.all() else "The tables hold every goal.", _extrapolation(results)]
     )
-    return "\n\n".join(filter(None, (" ".join(filter(None, sentences)) for sentences in paragraphs)))
+    return "\n\n".join(filter(None, (sentences(*paragraph) for paragraph in paragraphs)))
 
 
 def intervals(results: xr.Dataset) -> str:
     if results["effect_low"].isnull().all():
         return ""
-    covered = ["internal variability"]
-    covered += ["the emulator's error"] * bool(results["emulated"].any())
-    covered += ["the differences among the climate models"] * ("model" in results.dims)
-    return f"Brackets hold {percent(results.attrs['confidence'])} intervals, which cover {listed(covered)}."
+    covered = {
+        "internal variability": True,
+        "the emulator's error": results["emulated"].any(),
+        "the differences among the climate models": "model" in results.dims,
+        "the differences among members that each have their own forced response": "member_number" in results,
+        "the error of the observed warming since 1850–1900": "observed"
+        in results.attrs.get("preindustrial", ""),
+    }
+    named = listed([text for text, applies in covered.items() if applies])
+    return f"Brackets hold {percent(results.attrs['confidence'])} intervals, which cover {named}."
 
 
 def _under(texts: list[str], told: list[xr.Dataset]) -> str:
     """Pathways whose results read alike are told together."""
     alike: dict[str, list[str]] = {}
-    for text, own in zip(texts, told, strict=True):
-        alike.setdefault(text, []).append(quoted(own["pathway"]))
+    for text, pathway in zip(texts, told, strict=True):
+        alike.setdefault(text, []).append(quoted(pathway["pathway"]))
     return "; ".join(f"{text} under {listed(names)}" for text, names in alike.items())
 
 
@@ -72,85 +81,101 @@ def _warming(told: list[xr.Dataset]) -> str:
         label.startswith(subject) for label in told[0]["effect_label"].values[:_MOST_GOALS_TOLD]
     ):
         return ""
-    changes = [amount_text(*limits_of(own, "warming"), "K") for own in told]
+    changes = [amount_text(*limits_of(pathway, "warming"), "K") for pathway in told]
     return f"Global temperature, {about['compared']} against {about['base']}: {_under(changes, told)}."
 
 
 def _effect(told: list[xr.Dataset], goal: str) -> str:
-    own = [
-        one[["effect", "effect_low", "effect_high", "effect_units", "effect_kind", "effect_label"]].sel(
+    pathway = [
+        result[["effect", "effect_low", "effect_high", "effect_units", "effect_kind", "effect_label"]].sel(
             goal=goal
         )
-        for one in told
+        for result in told
     ]
-    return f"{own[0]['effect_label'].item()}: {_under([effect_text(one) for one in own], told)}."
+    return f"{pathway[0]['effect_label'].item()}: {_under([effect_text(one) for one in pathway], told)}."
 
 
-def _runs(own: xr.Dataset) -> str:
-    return "one run" if own["members"] == 1 else f"{own['members'].item():,} runs"
+def _runs(pathway: xr.Dataset) -> str:
+    return "one run" if pathway["members"] == 1 else f"{pathway['members'].item():,} runs"
 
 
-def _goals(own: xr.Dataset, chosen: xr.DataArray) -> str:
-    names = own["goal"].values[chosen.values]
+def _goals(pathway: xr.Dataset, chosen: xr.DataArray) -> str:
+    names = pathway["goal"].values[chosen.values]
     if len(names) > _MOST_GOALS_NAMED:
-        return f"{len(names)} of the {own.sizes['goal']} goals"
+        return f"{len(names)} of the {pathway.sizes['goal']} goals"
     return listed([quoted(name) for name in names])
 
 
-def _failures(own: xr.Dataset) -> str:
-    likely, under = own["chance"] > 0.5, f"Under {quoted(own['pathway'])},"
+def _chance(pathway: xr.Dataset, goal: str) -> str:
+    return chance_text(*limits_of(pathway[["chance", "chance_low", "chance_high"]].sel(goal=goal), "chance"))
+
+
+def _grouped(pathway: xr.Dataset, chosen: xr.DataArray, text: Callable[[str], str]) -> str:
+    """Goals whose `text` reads alike are told together."""
+    alike: dict[str, list[str]] = {}
+    for name in pathway["goal"].values[chosen.values]:
+        alike.setdefault(text(name), []).append(quoted(name))
+    return ", and ".join(f"{words} for {listed(names)}" for words, names in alike.items())
+
+
+def _failures(pathway: xr.Dataset) -> str:
+    likely, under = pathway["chance"] > 0.5, f"Under {quoted(pathway['pathway'])},"
+    if not pathway["failures"].any():
+        limit = percent(pathway["chance_high"].max().item())
+        return f"{under} no goal fails in {_runs(pathway)}, which leaves a chance of up to {limit}."
     if not likely.any():
+        worst = pathway["goal"].values[pathway["chance"].values.argmax()]
         return (
-            f"{under} every goal is met in "
-            f"{'at least half of the runs' if own['failures'].any() else 'every run'}."
+            f"{under} the goal most likely to fail is {quoted(worst)}, with a chance of "
+            f"{_chance(pathway, worst)}."
         )
-    count = int(likely.sum())
-    named = "" if count > _MOST_GOALS_NAMED else "the goal " if count == 1 else "the goals "
-    return (
-        f"{under} {'the one run fails' if own['members'] == 1 else 'most runs fail'} "
-        f"{named}{_goals(own, likely)}."
+    if likely.sum() > _MOST_GOALS_NAMED:
+        return (
+            f"{under} {'the one run fails' if pathway['members'] == 1 else 'most runs fail'} "
+            f"{_goals(pathway, likely)}."
+        )
+    return f"{under} the chance of failure is {_grouped(pathway, likely, partial(_chance, pathway))}."
+
+
+def _risks(pathway: xr.Dataset, reference: xr.Dataset) -> str:
+    lower, higher = pathway["risk_difference_high"] < 0, pathway["risk_difference_low"] > 0
+    told, subject = [], f"Under {quoted(pathway['pathway'])}, the risk of failure"
+    if lower.any():
+        told.append(f"{subject} falls {_changes(pathway, reference, lower)}.")
+    if higher.any():
+        told.append(f"{'But it' if told else subject} rises {_changes(pathway, reference, higher)}.")
+    if not told:
+        return _unclear_risks(pathway, reference)
+    if (still := (pathway["chance"] > 0.5) & (reference["chance"] > 0.5) & ~lower & ~higher).any():
+        told.append(f"Most runs still fail {_goals(pathway, still)}.")
+    return sentences(*told)
+
+
+def _changes(pathway: xr.Dataset, reference: xr.Dataset, chosen: xr.DataArray) -> str:
+    if chosen.sum() > _MOST_GOALS_NAMED:
+        return f"for {_goals(pathway, chosen)}"
+    return _grouped(
+        pathway, chosen, lambda goal: f"from {_chance(reference, goal)} to {_chance(pathway, goal)}"
     )
 
 
-def _risks(own: xr.Dataset, reference: xr.Dataset) -> str:
-    lower, higher = own["risk_difference_high"] < 0, own["risk_difference_low"] > 0
-    sentences, subject = [], f"Under {quoted(own['pathway'])}, the risk of failure"
-    if lower.any():
-        sentences.append(f"{subject} falls {_changes(own, reference, lower)}.")
-    if higher.any():
-        sentences.append(f"{'But it' if sentences else subject} rises {_changes(own, reference, higher)}.")
-    if not sentences:
-        return _unclear_risks(own, reference)
-    if (still := (own["chance"] > 0.5) & (reference["chance"] > 0.5) & ~lower & ~higher).any():
-        sentences.append(f"Most runs still fail {_goals(own, still)}.")
-    return " ".join(sentences)
-
-
-def _changes(own: xr.Dataset, reference: xr.Dataset, chosen: xr.DataArray) -> str:
-    """Goals whose chances read alike are told together."""
-    if chosen.sum() > _MOST_GOALS_NAMED:
-        return f"for {_goals(own, chosen)}"
-    alike: dict[str, list[str]] = {}
-    for name in own["goal"].values[chosen.values]:
-        before, after = (side["chance"].sel(goal=name).item() for side in (reference, own))
-        alike.setdefault(f"from {percent(before)} to {percent(after)}", []).append(quoted(name))
-    return ", and ".join(f"{change} for {listed(names)}" for change, names in alike.items())
-
-
-def _unclear_risks(own: xr.Dataset, reference: xr.Dataset) -> str:
-    sides = {"rarer": own["chance"] < reference["chance"], "commoner": own["chance"] > reference["chance"]}
-    clauses = [f"{side} for {_goals(own, chosen)}" for side, chosen in sides.items() if chosen.any()]
+def _unclear_risks(pathway: xr.Dataset, reference: xr.Dataset) -> str:
+    sides = {
+        "rarer": pathway["chance"] < reference["chance"],
+        "commoner": pathway["chance"] > reference["chance"],
+    }
+    clauses = [f"{side} for {_goals(pathway, chosen)}" for side, chosen in sides.items() if chosen.any()]
     if not clauses:
         return (
-            f"Under {quoted(own['pathway'])}, each goal fails as often as under "
+            f"Under {quoted(pathway['pathway'])}, each goal fails as often as under "
             f"{quoted(reference['pathway'])}."
         )
     cause = (
         "that lies"
-        if own["emulated"]
-        else f"with {_runs(own)} against {reference['members'].item():,} that lies"
+        if pathway["emulated"]
+        else f"with {_runs(pathway)} against {reference['members'].item():,} that lies"
     )
-    return f"{_failures(own)} Failures are {', and '.join(clauses)}, but {cause} within the uncertainty."
+    return f"{_failures(pathway)} Failures are {', and '.join(clauses)}, but {cause} within the uncertainty."
 
 
 def _extrapolation(results: xr.Dataset) -> str:
@@ -159,46 +184,47 @@ def _extrapolation(results: xr.Dataset) -> str:
         return ""
     names = [quoted(name) for name in results["pathway"].values[shares > 0]]
     return (
-        f"For {listed(names) if len(names) <= _MOST_PATHWAYS_TOLD else f'{len(names)} pathways'}, "
+        f"For {listed(names) if len(names) <= _MOST_PATHWAYS_NAMED else f'{len(names)} pathways'}, "
         f"up to {percent(shares.max().item())} of a goal's years lie beyond what the emulator was trained on."
     )
 
 
-def injection(own: xr.Dataset) -> str:
-    if "injection_rate" not in own or not own["injection_rate"] > 0:
+def injection(pathway: xr.Dataset) -> str:
+    if "injection_rate" not in pathway or not pathway["injection_rate"] > 0:
         return ""
-    first, last = own["injection_period"].values
+    first, last = pathway["injection_period"].values
     text = (
-        f"It injects {amount_text(*limits_of(own, 'injection_rate'), RATE_UNITS, signed=False)} in "
+        f"It injects {amount_text(*limits_of(pathway, 'injection_rate'), RATE_UNITS, signed=False)} in "
         f"{first}–{last}"
     )
-    rates = own["model_injection_rate"].to_series().dropna() if "model" in own.dims else []
+    rates = pathway["model_injection_rate"].to_series().dropna() if "model" in pathway.dims else []
     if 1 < len(rates) <= _MOST_GOALS_NAMED and np.ptp(rates) > 0.01:
         text += f": {listed([f'{rate:.0f} in {name}' for name, rate in dict(rates).items()])}"
     return f"{text}."
 
 
-def _missed_target(own: xr.Dataset) -> str:
-    if "control_miss" not in own:
+def _missed_target(pathway: xr.Dataset) -> str:
+    if "control_miss" not in pathway:
         return ""
-    miss = own["control_miss"].sel(metric="global_mean").dropna("year").values
+    miss = pathway["control_miss"].sel(metric="global_mean").dropna("year").values
     if not miss.size or abs(miss.mean()) <= _TARGET_MISSED_K:
         return ""
     side = "warm" if miss.mean() > 0 else "cool"
     return f"The controller misses its target: the world is {abs(miss.mean()):.1f} K too {side} on average."
 
 
-def termination(own: xr.Dataset) -> str:
-    if "mean_rate_after_stop" not in own or np.isnan(own["mean_rate_after_stop"]):
+def termination(pathway: xr.Dataset) -> str:
+    if "mean_rate_after_stop" not in pathway or np.isnan(pathway["mean_rate_after_stop"]):
         return ""
     text = (
         "In the decade after injection is cut, global temperature changes by "
-        f"{amount_text(*limits_of(own, 'mean_rate_after_stop'), 'K')}"
+        f"{amount_text(*limits_of(pathway, 'mean_rate_after_stop'), 'K')}"
     )
-    if np.isnan(usual := median(own["reference_rate_after_stop"])):
+    if np.isnan(usual := median(pathway["reference_rate_after_stop"])):
         return f"{text}."
     return (
-        f"{text}, against {amount_text(usual, np.nan, np.nan, 'K')} under {quoted(own.attrs['reference'])}."
+        f"{text}, against {amount_text(usual, np.nan, np.nan, 'K')} under "
+        f"{quoted(pathway.attrs['reference'])}."
     )
 
 
@@ -224,20 +250,21 @@ def strategies(results: xr.Dataset) -> str:
     )
 
 
-def look_alike(own: xr.Dataset) -> str:
-    if "looks_like" not in own or np.isnan(year := median(own["looks_like"])):
+def look_alike(pathway: xr.Dataset) -> str:
+    if "looks_like" not in pathway or np.isnan(year := median(pathway["looks_like"])):
         return ""
+    unlike = (
+        ", though most of its maps are unlike any of that scenario" if pathway["unfamiliar"] > 0.5 else ""
+    )
     return (
-        f"Its climate of {own.attrs['compared']} looks like the year {year:.0f} of the scenario "
-        f"{quoted(own.attrs['indicator_scenario'])}"
-        + ", though most of its maps are unlike any of that scenario" * bool(own["unfamiliar"] > 0.5)
-        + "."
+        f"Its climate of {pathway.attrs['compared']} looks like the year {year:.0f} of the scenario "
+        f"{quoted(pathway.attrs['indicator_scenario'])}{unlike}."
     )
 
 
-def detection(own: xr.Dataset) -> str:
-    if np.isnan(told := median(own["detection_year"])):
+def detection(pathway: xr.Dataset) -> str:
+    if np.isnan(told := median(pathway["detection_year"])):
         return ""
     if np.isinf(told):
-        return "Most single runs are never told from the reference."
-    return f"Half of single runs are told from the reference by {told:.0f}."
+        return "In most members the difference from the reference is never detected."
+    return f"By {told:.0f}, the difference from the reference is detected in half of the members."

@@ -6,7 +6,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from climsignal.report.assessment.estimates import effect_axis
-from climsignal.report.assessment.wording import LEAST_PASSING, other_names
+from climsignal.report.assessment.wording import LEAST_PASSING, other_names, shares_at_levels
 from climsignal.report.maps import Atlas, MapPanel
 from climsignal.sphere.cells import Cells
 
@@ -36,17 +36,19 @@ def change_figure(results: xr.Dataset, field: str, atlas: Atlas) -> Figure:
     units, colours = chosen["field_units"].item(), _change_colours(chosen["field_quantity"].item())
     changes, harms = [], []
     for name in _reference_first(results):
-        own = chosen.sel(pathway=name)
+        result = chosen.sel(pathway=name)
         split = (
-            own["change_agreement"] < results.attrs["agreement"] - 1e-6 if "change_agreement" in own else None
+            result["change_agreement"] < results.attrs["agreement"] - 1e-6
+            if "change_agreement" in result
+            else None
         )
-        changes.append(MapPanel(own["change"], name, _in_units("Change", units), colours, stipple=split))
+        changes.append(MapPanel(result["change"], name, _in_units("Change", units), colours, stipple=split))
         if name != results.attrs["reference"]:
             label, unclear = (
                 _in_units("− better off, + worse off", units),
-                ~own["harm_is_clear"] & own["harm"].notnull(),
+                ~result["harm_is_clear"] & result["harm"].notnull(),
             )
-            harms.append(MapPanel(own["harm"], f"{name} against the reference", label, stipple=unclear))
+            harms.append(MapPanel(result["harm"], f"{name} against the reference", label, stipple=unclear))
     return _two_rows(atlas, changes, harms)
 
 
@@ -54,13 +56,17 @@ def goal_figure(results: xr.Dataset, goal: str, atlas: Atlas) -> Figure:
     chosen = results[["cell_chance", "cell_risk_ratio", "cell_risk_is_clear"]].sel(goal=goal)
     chances, ratios = [], []
     for name in _reference_first(results):
-        own = chosen.sel(pathway=name)
-        chances.append(MapPanel(100 * own["cell_chance"], name, "Chance of failure (%)", "amount", (0, 100)))
+        result = chosen.sel(pathway=name)
+        chances.append(
+            MapPanel(100 * result["cell_chance"], name, "Chance of failure (%)", "amount", (0, 100))
+        )
         if name != results.attrs["reference"]:
-            judged = own["cell_chance"].notnull()
-            powers = np.log2(own["cell_risk_ratio"].fillna(1).clip(2**-_GREATEST_RATIO, 2**_GREATEST_RATIO))
+            judged = result["cell_chance"].notnull()
+            powers = np.log2(
+                result["cell_risk_ratio"].fillna(1).clip(2**-_GREATEST_RATIO, 2**_GREATEST_RATIO)
+            )
             label, limits = "Risk ratio, as a power of 2", (-_GREATEST_RATIO, _GREATEST_RATIO)
-            unclear = ~own["cell_risk_is_clear"] & judged
+            unclear = ~result["cell_risk_is_clear"] & judged
             ratios.append(
                 MapPanel(
                     np.where(judged, powers, np.nan),
@@ -87,20 +93,25 @@ def region_figure(goal: xr.Dataset) -> Figure:
     lon, lat = shapely.get_coordinates(shapely.centroid(shapely.envelope(outlines))).T
     place = {"lat": lat, "lon": lon, "area": shapely.area(outlines), "region": goal["place_name"].values}
     cells = Cells(xr.Dataset(coords={name: ("region", values) for name, values in place.items()}))
-    is_change = goal["effect_kind"].item() in ("change", "trend")
+    is_change = goal["region_effect_kind"].item() in ("change", "trend")
     colours = _change_colours(goal["goal_quantity"].item()) if is_change else "amount"
     effects, differences = [], []
     for name in _reference_first(goal):
-        own = goal.sel(pathway=name)
-        effects.append(MapPanel(own["place_effect"].values.round(4), name, effect_axis(goal), colours))
+        result = goal.sel(pathway=name)
+        effects.append(
+            MapPanel(result["place_effect"].values.round(4), name, effect_axis(goal, "region_"), colours)
+        )
         if name != goal.attrs["reference"]:
-            unclear = ~((own["place_effect_difference_low"] > 0) | (own["place_effect_difference_high"] < 0))
+            unclear = ~(
+                (result["place_effect_difference_low"] > 0) | (result["place_effect_difference_high"] < 0)
+            )
             label = _in_units(
-                "Difference", "points" if goal["effect_kind"] == "share" else goal["effect_units"].item()
+                "Difference",
+                "points" if goal["region_effect_kind"] == "share" else goal["region_effect_units"].item(),
             )
             differences.append(
                 MapPanel(
-                    own["place_effect_difference"].values,
+                    result["place_effect_difference"].values,
                     f"{name} minus the reference",
                     label,
                     colours if is_change else "change",
@@ -115,22 +126,22 @@ def region_figure(goal: xr.Dataset) -> Figure:
 def shown_levels(results: xr.Dataset) -> np.ndarray:
     """Those that enough of the reference's members pass."""
     return results["level"].values[
-        results["level_chance"].sel(pathway=results.attrs["reference"]) >= LEAST_PASSING
+        shares_at_levels(results).sel(pathway=results.attrs["reference"]) >= LEAST_PASSING
     ]
 
 
 def level_figure(results: xr.Dataset, atlas: Atlas, fields: list[str]) -> Figure:
     levels, panels = shown_levels(results), []
     for field in fields:
-        own = results[["level_change", "field_units", "field_quantity"]].sel(
+        result = results[["level_change", "field_units", "field_quantity"]].sel(
             pathway=results.attrs["reference"], field=field
         )
         label, colours = (
-            _in_units(f"Change in {field}", own["field_units"].item()),
-            _change_colours(own["field_quantity"].item()),
+            _in_units(f"Change in {field}", result["field_units"].item()),
+            _change_colours(result["field_quantity"].item()),
         )
         panels += [
-            MapPanel(own["level_change"].sel(level=level), f"At {level:g} K", label, colours)
+            MapPanel(result["level_change"].sel(level=level), f"At {level:g} K", label, colours)
             for level in levels
         ]
     return atlas.figure(panels, min(len(levels), 4) if len(levels) > 1 else _COLUMNS)
@@ -152,13 +163,13 @@ def attribution_figure(results: xr.Dataset) -> Figure:
 def unexplained_figure(results: xr.Dataset) -> Figure:
     dated, panels = _dated(results), []
     for field in dated["field"].values:
-        own = dated.sel(field=field)
+        result = dated.sel(field=field)
         label, colours = (
-            _in_units(f"Difference in {field}", own["field_units"].item()),
-            _change_colours(own["field_quantity"].item()),
+            _in_units(f"Difference in {field}", result["field_units"].item()),
+            _change_colours(result["field_quantity"].item()),
         )
         for name, year in results["looks_like"].sel(quantile=0.5).to_series().dropna().items():
             panels.append(
-                MapPanel(own["unexplained"].sel(pathway=name), f"{name} minus {year:.0f}", label, colours)
+                MapPanel(result["unexplained"].sel(pathway=name), f"{name} minus {year:.0f}", label, colours)
             )
     return Atlas(dated).figure(panels, min(results.sizes["pathway"], _COLUMNS))

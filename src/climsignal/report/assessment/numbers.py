@@ -1,5 +1,6 @@
 """A study's results as tables of numbers, for CSV files."""
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -35,9 +36,13 @@ def csv_tables(results: xr.Dataset) -> dict[str, pd.DataFrame]:
     if "level" in results.dims:
         levels = results["level_year"].to_dataset("quantile")
         levels = levels.rename({share: f"year_{100 * share:.0f}" for share in results["quantile"].values})
-        tables["warming_levels.csv"] = (
-            levels.assign(chance=results["level_chance"]).to_dataframe(["pathway", "level"]).reset_index()
+        # A year before the study's is unknown, so it is left empty.
+        levels = levels.where(levels != -np.inf).assign(
+            chance=results["level_chance"],
+            chance_already_passed=results["level_passed_before"],
+            already_passed_by=results["earliest_level_year"].where(results["level_passed_before"] > 0),
         )
+        tables["warming_levels.csv"] = levels.to_dataframe(["pathway", "level"]).reset_index()
     if "strategy" in results.dims:
         tables["strategies.csv"] = strategy_numbers(results)
     if "proposal" in results.dims and (table := proposed_aerosol(results)).shape[1] > 2:
@@ -61,7 +66,7 @@ def region_numbers(results: xr.Dataset) -> pd.DataFrame:
         .drop(columns="place")
         .rename(columns={"name": "region"})
     )
-    table["effect_units"] = table["goal"].map(results["effect_units"].to_series())
+    table["effect_units"] = table["goal"].map(results["region_effect_units"].to_series())
     return table[["goal", "region", *table.columns.drop(["goal", "region"])]]
 
 
@@ -70,6 +75,8 @@ def member_numbers(results: xr.Dataset) -> pd.DataFrame:
     table = results[["statistic", "threshold", "margin"]].to_dataframe(["pathway", "member", "goal"]).dropna()
     table["fails"] = table["margin"] > 0
     drawn = results["sampled"].to_dataset("setting").reset_coords(drop=True)
+    if "member_number" in results:
+        drawn["member_number"] = results["member_number"].fillna(-1).astype(int)
     if "member_model" in results:
         drawn["model"] = (
             ("pathway", "member"),

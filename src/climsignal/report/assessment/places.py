@@ -7,7 +7,7 @@ import xarray as xr
 from climsignal.assessment.regions import RESOLVED
 from climsignal.assessment.results.variables import FEWEST_FOR_BANDS
 from climsignal.report.assessment import estimates, maps, tables
-from climsignal.report.assessment.wording import other_names, percent, quoted
+from climsignal.report.assessment.wording import other_names, percent, quoted, sentences
 from climsignal.report.maps import Atlas
 from climsignal.report.page import Report
 
@@ -18,31 +18,38 @@ def add_regions(report: Report, results: xr.Dataset) -> None:
     if "place" not in results.dims:
         return
     coarse = results["place_resolved"] < RESOLVED
-    report.section(
-        "Region by region",
-        "regions.csv gives every region's change, chance and risk ratio, with their intervals."
-        + f" The grid is too coarse for {len(set(results['place_name'].values[coarse]))} of the "
-        f"{len(set(results['place_name'].values))} regions: each is under half of the cells that it "
-        "lies in, so its value is that of those cells, which regions.csv names." * bool(coarse.any()),
+    names, text = (
+        results["place_name"].values,
+        "regions.csv gives every region's change, chance and risk ratio, with their intervals.",
     )
+    if coarse.any():
+        text += (
+            f" The grid is too coarse for {len(set(names[coarse]))} of the {len(set(names))} regions: "
+            "each is under "
+            "half of the cells that it lies in, so its value is that of those cells, which regions.csv names."
+        )
+    report.section("Region by region", text)
     for number, goal in enumerate(results["goal"].values, start=1):
-        own = results.sel(goal=goal).isel(place=results["place_goal"].values == goal)
-        if not own.sizes["place"]:
+        by_region = results.sel(goal=goal).isel(place=results["place_goal"].values == goal)
+        if not by_region.sizes["place"]:
             continue
-        if maps.has_region_map(own):
+        if maps.has_region_map(by_region):
             caption = (
                 f"{quoted(goal)}, in each region. Dots mark where the interval of the difference holds zero."
             )
-            report.figure(f"region-map-{number}", partial(maps.region_figure, own), caption)
-        shown = estimates.shown_regions(own)
-        ends = ", in the regions at each end of the reference's range, of those that the grid resolves"
-        starred = " A star marks a region that is much smaller than its grid cells." * bool(
-            (shown["place_resolved"] < RESOLVED).any()
-        )
+            report.figure(f"region-map-{number}", partial(maps.region_figure, by_region), caption)
+        shown = estimates.shown_regions(by_region)
         caption = (
-            f"{quoted(goal)}{ends * (shown.sizes['place'] < own.sizes['place'])}, with intervals.{starred}"
+            f"{quoted(goal)}. {by_region['region_effect_label'].item()}, and the chance of failure, with "
+            "intervals."
         )
-        report.figure(f"regions-{number}", partial(estimates.region_figure, own), caption)
+        if shown.sizes["place"] < by_region.sizes["place"]:
+            caption += (
+                " Of the regions that the grid resolves, these lie at each end of the reference's range."
+            )
+        if (shown["place_resolved"] < RESOLVED).any():
+            caption += " A star marks a region that is much smaller than its grid cells."
+        report.figure(f"regions-{number}", partial(estimates.region_figure, by_region), caption)
 
 
 def add_goal_maps(report: Report, results: xr.Dataset, atlas: Atlas) -> None:
@@ -85,30 +92,31 @@ def add_change_maps(report: Report, results: xr.Dataset, atlas: Atlas) -> None:
             f"{about['base']} than it does under {quoted(about['reference'])}, and worse off where it moves "
             "further, in either direction. Whether a change does harm there is not judged."
         )
-        report.table(
-            tables.burden_table(results),
-            "Shares of area where the difference is clear: significant at a false discovery rate of "
-            f"{percent(1 - about['confidence'])}, and larger than {about['noticeable']:g} interannual "
-            "standard deviations"
-            + f", with {percent(about['agreement'])} of the climate models agreeing"
-            * ("model" in results.dims)
-            + "."
-            + " A pathway of one run has no spread to judge that by."
-            * bool(results["better_off"].isnull().any()),
-            "burden-table",
+        caption = (
+            "Better and worse off are the shares of area where the difference is larger than "
+            f"{about['noticeable']:g} interannual standard deviations, and significant at a false "
+            "discovery rate "
+            f"of {percent(1 - about['confidence'])}."
         )
+        if "model" in results.dims or "member_number" in results:
+            caption += f" {percent(about['agreement'])} of the climate models must also agree on it."
+        caption += " Where it is that large but not significant, it is unclear, and harm is not ruled out."
+        if results["better_off"].isnull().any():
+            caption += " A pathway of one run has no spread to judge that by."
+        report.table(tables.burden_table(results), caption, "burden-table")
     for field in results["field"].values:
-        report.figure(
-            f"burden-{field}",
-            partial(maps.change_figure, results, field, atlas),
-            f"The change in {field} from {about['base']} to {about['compared']}"
-            + "; then the size of each pathway's change minus that of the reference's" * compared
-            + "."
-            + f" Dots on a change mark where under {percent(about['agreement'])} of the climate models share "
-            "its sign; they do not test it against the emulator's error or the weather."
-            * ("change_agreement" in results)
-            + " Dots on a comparison mark where it is not clear, as the table defines that." * compared,
-        )
+        caption = f"The change in {field} from {about['base']} to {about['compared']}."
+        if "change_agreement" in results:
+            caption += (
+                f" Dots mark where under {percent(about['agreement'])} of the climate models share its sign; "
+                "they do not test it against the emulator's error or internal variability."
+            )
+        if compared:
+            caption += (
+                " Then the size of each pathway's change minus that of the reference's, with dots where "
+                "nobody is clearly better or worse off."
+            )
+        report.figure(f"burden-{field}", partial(maps.change_figure, results, field, atlas), caption)
 
 
 def add_levels(report: Report, results: xr.Dataset, atlas: Atlas) -> None:
@@ -119,19 +127,15 @@ def add_levels(report: Report, results: xr.Dataset, atlas: Atlas) -> None:
         "A member passes a level in the first 20 years whose mean global temperature is that far "
         "above 1850–1900. " + results.attrs["preindustrial"],
     )
-    few = results["members"].max() < FEWEST_FOR_BANDS
-    held = (
-        "all the runs"
-        if few
-        else "nine tenths of the members" + ", with the emulator's error" * bool(results["emulated"].any())
-    )
-    ticks = " Ticks are single climate models." * ("model" in results.dims)
-    report.figure(
-        "levels",
-        partial(estimates.level_figure, results),
+    held = "all the runs" if results["members"].max() < FEWEST_FOR_BANDS else "nine tenths of the members"
+    if results["emulated"].any() or "observed" in results.attrs["preindustrial"]:
+        held = "nine tenths of the members, with the errors that they share"
+    caption = sentences(
         f"The median year, and the range of {held}. A triangle marks a level that was passed by then "
-        f"or earlier.{ticks}",
+        "or earlier.",
+        "Ticks are single climate models." if "model" in results.dims else None,
     )
+    report.figure("levels", partial(estimates.level_figure, results), caption)
     report.table(
         tables.level_table(results),
         f"The share of members that pass each level by {results['year'].values[-1]}, when they do, "

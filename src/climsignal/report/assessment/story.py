@@ -10,7 +10,7 @@ from climsignal.assessment.results.variables import FEWEST_FOR_BANDS
 from climsignal.report.assessment import charts, estimates, places, tables
 from climsignal.report.assessment.finding import finding, intervals, strategies, termination
 from climsignal.report.assessment.trust import add_dates, add_proposals, add_trust, describe_members
-from climsignal.report.assessment.wording import percent, quoted
+from climsignal.report.assessment.wording import percent, quoted, sentences
 from climsignal.report.maps import Atlas
 from climsignal.report.page import Report
 from climsignal.report.uncertainty import add_uncertainty
@@ -48,18 +48,21 @@ def _in_groups(results: xr.Dataset) -> list[tuple[int, xr.Dataset]]:
 
 
 def _marks(results: xr.Dataset) -> str:
-    hollow = " A hollow point rests on years outside the emulator's training."
-    return " Ticks are single climate models." * ("model" in results.dims) + hollow * bool(
-        results["goal_extrapolated"].any()
+    hollow = "A hollow point rests on years outside the emulator's training."
+    return sentences(
+        "Ticks are single climate models." if "model" in results.dims else None,
+        hollow if results["goal_extrapolated"].any() else None,
     )
 
 
 def _question(report: Report, results: xr.Dataset) -> None:
     report.section("The question", results.attrs["note"])
-    warming = f" Warming is the global mean of {results.attrs['compared']} minus {results.attrs['base']}."
-    report.table(
-        tables.pathway_table(results), "The pathways." + warming * ("warming" in results), "pathways"
-    )
+    caption = "The pathways."
+    if "warming" in results:
+        caption += (
+            f" Warming is the global mean of {results.attrs['compared']} minus {results.attrs['base']}."
+        )
+    report.table(tables.pathway_table(results), caption, "pathways")
     goals = zip(results["goal"].values, results["goal_description"].values, strict=True)
     report.bullets(
         "Each member of each pathway is held to these goals:", [f"{n}. {text}" for n, text in goals]
@@ -74,9 +77,11 @@ def _question(report: Report, results: xr.Dataset) -> None:
 def _changes(report: Report, results: xr.Dataset) -> None:
     report.section("How much changes", intervals(results).replace("Brackets hold", "Bars and brackets hold"))
     for number, group in _in_groups(results):
-        caption = f"The mean over members of what each goal watches, as the table words it.{_marks(results)}"
+        caption = sentences(
+            "The mean over members of what each goal watches, as the table words it.", _marks(results)
+        )
         report.figure(
-            "changes" + f"-{number}" * (number > 1), partial(estimates.effect_figure, group), caption
+            f"changes-{number}" if number > 1 else "changes", partial(estimates.effect_figure, group), caption
         )
     report.table(tables.effect_table(results), "Each goal in its own units.", "change-table")
     if 1 < results.sizes.get("model", 0) <= charts.MOST_MODEL_PANELS:
@@ -97,19 +102,23 @@ def _changes(report: Report, results: xr.Dataset) -> None:
 def _risks(report: Report, results: xr.Dataset) -> None:
     level, emulated = percent(results.attrs["confidence"]), bool(results["emulated"].any())
     report.section("How often each goal fails")
-    caption = f"The share of members that fail each goal, with its {level} interval.{_marks(results)}"
+    caption = sentences(
+        f"The share of members that fail each goal, with its {level} interval.", _marks(results)
+    )
     report.figure("risks", partial(estimates.risk_figure, results), caption)
-    report.table(
-        tables.risk_table(results),
+    caption = (
         f"Chances and risk ratios against {quoted(results.attrs['reference'])}, with {level} intervals. A "
         "ratio below 1 is a lower risk; it has no value where neither side fails. The margin is how far the "
         "middle member is past the threshold; a negative one meets the goal."
-        + " A chance gives each family of these climate models one vote, and its interval does not allow for "
-        "other models."
-        * ("model" in results.dims)
-        + " “Outside training” is the share of the goal's years that the emulator extrapolates." * emulated,
-        "risk-table",
     )
+    if "model" in results.dims:
+        caption += (
+            " A chance gives each family of these climate models one vote, and "
+            "its interval does not allow for other models."
+        )
+    if emulated:
+        caption += " “Outside training” is the share of the goal's years that the emulator extrapolates."
+    report.table(tables.risk_table(results), caption, "risk-table")
 
 
 def _course(report: Report, results: xr.Dataset) -> None:
@@ -121,15 +130,15 @@ def _course(report: Report, results: xr.Dataset) -> None:
         misses = results["control_miss"].sel(pathway=name)
         if (miss := misses.sel(metric="global_mean").dropna("year")).size:
             tilt = abs(misses.isel(metric=[1, 2])).fillna(-1).max().item()
-            report.paragraphs(
+            text = (
                 f"In {quoted(name)} the controller keeps the ensemble's global mean "
-                f"{abs(miss.mean().item()):.2f} K from its target on "
-                f"average over {miss['year'].values[0]}–{miss['year'].values[-1]}, and within "
-                f"{abs(miss).max().item():.2f} K in every year."
-                + f" Each gradient that it steers stays within {tilt:.2f} K of its target."
-                * (tilt >= 0)
+                f"{abs(miss.mean().item()):.2f} K from its target on average over {miss['year'].values[0]}–"
+                f"{miss['year'].values[-1]}, and within {abs(miss).max().item():.2f} K in every year."
             )
-            steered += [name] * bool(tilt >= 0)
+            if tilt >= 0:
+                text += f" Each gradient that it steers stays within {tilt:.2f} K of its target."
+                steered.append(name)
+            report.paragraphs(text)
     report.figure("course", partial(charts.course_figure, results), describe_members(results))
     if 1 < results.sizes.get("model", 0) <= charts.MOST_MODEL_PANELS and {
         "model_global_warming",
@@ -190,13 +199,10 @@ def _strategies(report: Report, results: xr.Dataset) -> None:
         f"{about['strategy_first_year']}–{about['strategy_last_year']}, and the risk the mean over "
         "the goals in the table.",
     )
-    report.table(
-        tables.strategy_table(results),
-        "The mixes that no other beats, with each goal's chance of failure. "
-        + "Brackets span the climate models. " * ("model" in results.dims)
-        + "The search ranks mixes, and small differences lie within the emulator's error: for "
-        "intervals, give "
-        "a mix a pathway of its own, as latitudes = { 30S = 60, 30N = 40 }. strategies.csv "
-        "has every mix.",
-        "strategy-table",
+    caption = sentences(
+        "The mixes that no other beats, with each goal's chance of failure.",
+        "Brackets span the climate models." if "model" in results.dims else None,
+        "The search ranks mixes, and small differences lie within the emulator's error: for intervals, give "
+        "a mix a pathway of its own, as latitudes = { 30S = 60, 30N = 40 }. strategies.csv has every mix.",
     )
+    report.table(tables.strategy_table(results), caption, "strategy-table")

@@ -20,6 +20,7 @@ from climsignal.report.assessment.wording import (
     percent,
     quoted,
     ratio_text,
+    shares_at_levels,
     year_text,
 )
 
@@ -42,15 +43,15 @@ def _each(results: xr.Dataset, *dims: str) -> Iterator[tuple[dict[str, str], xr.
     """Each combination along `dims`, with its headings. The first heading is not repeated."""
     flat = results[[name for name, values in results.items() if set(values.dims) <= {*dims, "quantile"}]]
     for indices in np.ndindex(*(results.sizes[dim] for dim in dims)):
-        own = flat.isel(dict(zip(dims, indices, strict=True)))
-        headings = {dim.capitalize(): own[dim].item() for dim in dims}
-        yield headings | ({dims[0].capitalize(): ""} if any(indices[1:]) else {}), own
+        result = flat.isel(dict(zip(dims, indices, strict=True)))
+        headings = {dim.capitalize(): result[dim].item() for dim in dims}
+        yield headings | ({dims[0].capitalize(): ""} if any(indices[1:]) else {}), result
 
 
-def _optional(own: xr.Dataset, name: str, units: str, signed: bool = True) -> str | None:
+def _optional(result: xr.Dataset, name: str, units: str, signed: bool = True) -> str | None:
     return (
-        amount_text(*limits_of(own, name), units, signed)
-        if name in own and (signed or own[name] > 0)
+        amount_text(*limits_of(result, name), units, signed)
+        if name in result and (signed or result[name] > 0)
         else None
     )
 
@@ -60,31 +61,37 @@ def pathway_table(results: xr.Dataset) -> pd.DataFrame:
         [
             {
                 "Pathway": headings["Pathway"]
-                + " (reference)" * (headings["Pathway"] == own.attrs["reference"]),
-                "What it is": own["pathway_description"].item(),
-                "Members": f"{own['members'].item():,}"
-                + f" of {own['models'].item()} models" * bool(own["models"] > 1),
-                "Warming": _optional(own, "warming", "K"),
-                "Sulphur in all": _optional(own, "injection_mass", "Tg SO₂", signed=False),
+                + (" (reference)" if headings["Pathway"] == result.attrs["reference"] else ""),
+                "What it is": result["pathway_description"].item(),
+                "Members": f"{result['members'].item():,}"
+                + (f" of {result['models'].item()} models" if result["models"] > 1 else ""),
+                "Warming": _optional(result, "warming", "K"),
+                "Sulphur in all": _optional(result, "injection_mass", "Tg SO₂", signed=False),
             }
-            for headings, own in _each(results, "pathway")
+            for headings, result in _each(results, "pathway")
         ]
     )
+
+
+def _agreement(result: xr.Dataset, name: str, is_signed: bool) -> str | None:
+    share = result[f"{name}_agreement"].item() if is_signed and result["models"] > 1 else np.nan
+    return None if np.isnan(share) else percent(share)
 
 
 def effect_table(results: xr.Dataset) -> pd.DataFrame:
     return _tidy(
         [
             {
-                "What the goal watches": headings["Goal"] and own["effect_label"].item(),
+                "What the goal watches": headings["Goal"] and result["effect_label"].item(),
                 "Pathway": headings["Pathway"],
-                "Result": effect_text(own),
-                "Minus the reference": effect_text(own, "effect_difference"),
-                "Models agreeing on the sign": percent(own["effect_agreement"].item())
-                if own["models"] > 1 and own["effect_kind"].item() in ("change", "trend")
-                else None,
+                "Result": effect_text(result),
+                "Models agreeing on its sign": _agreement(
+                    result, "effect", result["effect_kind"].item() in ("change", "trend")
+                ),
+                "Minus the reference": effect_text(result, "effect_difference"),
+                "Models agreeing on that sign": _agreement(result, "effect_difference", True),
             }
-            for headings, own in _each(results, "goal", "pathway")
+            for headings, result in _each(results, "goal", "pathway")
         ]
     )
 
@@ -95,15 +102,17 @@ def risk_table(results: xr.Dataset) -> pd.DataFrame:
         [
             {
                 **headings,
-                "Failures": f"{own['failures'].item():,} of {own['judged'].item():,}",
+                "Failures": f"{result['failures'].item():,} of {result['judged'].item():,}",
                 "Margin": amount_text(
-                    own["middle_margin"].item(), np.nan, np.nan, own["margin_units"].item()
+                    result["middle_margin"].item(), np.nan, np.nan, result["margin_units"].item()
                 ),
-                "Chance": chance_text(*limits_of(own, "chance")),
-                "Risk ratio": ratio_text(*limits_of(own, "risk_ratio")),
-                "Outside training": percent(own["goal_extrapolated"].item()) if own["emulated"] else None,
+                "Chance": chance_text(*limits_of(result, "chance")),
+                "Risk ratio": ratio_text(*limits_of(result, "risk_ratio")),
+                "Outside training": percent(result["goal_extrapolated"].item())
+                if result["emulated"]
+                else None,
             }
-            for headings, own in _each(results, "goal", "pathway")
+            for headings, result in _each(results, "goal", "pathway")
         ]
     )
 
@@ -112,22 +121,22 @@ def model_table(results: xr.Dataset) -> pd.DataFrame:
     """A column for each of a few climate models."""
     rows: list[dict] = []
     for name, title, units in (("warming", "Global warming", "K"), ("injection_rate", "Injection", "Tg/yr")):
-        for number, (headings, own) in enumerate(_each(results, "pathway", "model")):
+        for number, (headings, result) in enumerate(_each(results, "pathway", "model")):
             if headings["Pathway"]:
-                rows.append({"Result": title * (number == 0), "Pathway": headings["Pathway"]})
-            rows[-1][headings["Model"]] = _optional(own, f"model_{name}", units, signed=name == "warming")
+                rows.append({"Result": title if number == 0 else "", "Pathway": headings["Pathway"]})
+            rows[-1][headings["Model"]] = _optional(result, f"model_{name}", units, signed=name == "warming")
     rows = [
         row
         for row in rows
         if (row["Result"] == "Injection" and "injection" in results)
         or any(row[model] for model in results["model"].values)
     ]
-    for headings, own in _each(results, "goal", "pathway", "model"):
-        if own["model"] == results["model"][0]:
+    for headings, result in _each(results, "goal", "pathway", "model"):
+        if result["model"] == results["model"][0]:
             rows.append({"Result": headings["Goal"], "Pathway": headings["Pathway"]})
-        if own["model_chance"].notnull():
+        if result["model_chance"].notnull():
             rows[-1][headings["Model"]] = (
-                f"{effect_text(own, 'model_effect')}; fails in {percent(own['model_chance'].item())}"
+                f"{effect_text(result, 'model_effect')}; fails in {percent(result['model_chance'].item())}"
             )
     return _tidy(rows)
 
@@ -137,12 +146,12 @@ def affected_table(results: xr.Dataset) -> pd.DataFrame:
         [
             {
                 **headings,
-                "Area affected": chance_text(*limits_of(own, "area_affected")),
-                "People affected": chance_text(*limits_of(own, "people_affected"))
-                if "people_affected" in own
+                "Area affected": chance_text(*limits_of(result, "area_affected")),
+                "People affected": chance_text(*limits_of(result, "people_affected"))
+                if "people_affected" in result
                 else None,
             }
-            for headings, own in _each(results, "goal", "pathway")
+            for headings, result in _each(results, "goal", "pathway")
         ]
     )
 
@@ -150,18 +159,18 @@ def affected_table(results: xr.Dataset) -> pd.DataFrame:
 def level_table(results: xr.Dataset) -> pd.DataFrame:
     rows = []
     series = results["level_series"].transpose("pathway", "level", "goal", "quantile")
-    for headings, own in _each(results, "pathway", "level"):
-        years, chance = own["level_year"].values, own["level_chance"].item()
+    for headings, result in _each(results, "pathway", "level"):
+        years, chance = result["level_year"].values, result["level_chance"].item()
         row = {
             **headings,
             "Level": f"{headings['Level']:g} K",
             "Passed in": "–" if np.isnan(chance) else percent(chance),
         }
         if chance > 0:
-            first, middle, last = (year_text(year, own) for year in years[[0, 2, -1]])
-            row["Year"] = middle + f" ({first} to {last})" * (first != last)
-        if chance >= LEAST_PASSING:
-            chosen = series.sel(pathway=own["pathway"], level=own["level"]).values[:_MOST_GOAL_COLUMNS]
+            first, middle, last = (year_text(year, result) for year in years[[0, 2, -1]])
+            row["Year"] = middle if first == last else f"{middle} ({first} to {last})"
+        if shares_at_levels(result) >= LEAST_PASSING:
+            chosen = series.sel(pathway=result["pathway"], level=result["level"]).values[:_MOST_GOAL_COLUMNS]
             for goal, values in zip(results["goal"].values, chosen, strict=False):
                 label = results["series_label"].sel(goal=goal).item()
                 row[
@@ -174,17 +183,17 @@ def level_table(results: xr.Dataset) -> pd.DataFrame:
 def strategy_table(results: xr.Dataset) -> pd.DataFrame:
     rows = []
     for number, at in enumerate(efficient_strategies(results), start=1):
-        own = results.isel(strategy=at)
-        least, most = (own[f"strategy_{end}_rate"].item() for end in ("least", "most"))
-        rate = f"{own['strategy_rate']:.1f}" + f" ({least:.1f} to {most:.1f})" * (least < most)
-        row = {"Mix": str(number), "Injection": mix_text(own), "Tg SO₂ a year": rate}
-        chances = own["strategy_chance"].to_series()[results["strategy_counts_goal"].values]
+        result = results.isel(strategy=at)
+        least, most = (result[f"strategy_{end}_rate"].item() for end in ("least", "most"))
+        rate = f"{result['strategy_rate']:.1f}" + (f" ({least:.1f} to {most:.1f})" if least < most else "")
+        row = {"Mix": str(number), "Injection": mix_text(result), "Tg SO₂ a year": rate}
+        chances = result["strategy_chance"].to_series()[results["strategy_counts_goal"].values]
         row |= {str(goal): percent(chance) for goal, chance in chances[:_MOST_GOAL_COLUMNS].items()}
         rows.append(
             row
             | {
-                "Mean risk": percent(own["strategy_risk"].item()),
-                "Outside training": percent(own["strategy_extrapolated"].item()),
+                "Mean risk": percent(result["strategy_risk"].item()),
+                "Outside training": percent(result["strategy_extrapolated"].item()),
             }
         )
     return pd.DataFrame(rows)
@@ -195,11 +204,13 @@ def burden_table(results: xr.Dataset) -> pd.DataFrame:
         [
             {
                 **headings,
-                "Better off": chance_text(own["better_off"].item(), np.nan, np.nan),
-                "Worse off": chance_text(own["worse_off"].item(), np.nan, np.nan),
-                "Share of": own["share_of"].item(),
+                "Better off": chance_text(result["better_off"].item(), np.nan, np.nan),
+                "Worse off": chance_text(result["worse_off"].item(), np.nan, np.nan),
+                "Unclear": chance_text(result["unclear"].item(), np.nan, np.nan),
+                "Too small to notice": chance_text(result["unnoticeable"].item(), np.nan, np.nan),
+                "Share of": result["share_of"].item(),
             }
-            for headings, own in _each(results.sel(pathway=other_names(results)), "field", "pathway")
+            for headings, result in _each(results.sel(pathway=other_names(results)), "field", "pathway")
         ]
     )
 
@@ -207,19 +218,19 @@ def burden_table(results: xr.Dataset) -> pd.DataFrame:
 def detection_table(results: xr.Dataset) -> pd.DataFrame:
     rows = []
     for name in other_names(results):
-        own = results.sel(pathway=name)
-        dates, told = own["looks_like"].values, own["detection_year"]
-        shifts = own["date_shift"].to_series().dropna()
+        result = results.sel(pathway=name)
+        dates, told = result["looks_like"].values, result["detection_year"]
+        shifts = result["date_shift"].to_series().dropna()
         telling = (shifts * np.sign(shifts.sum())).nlargest(_MOST_ZONES_NAMED).index
         rows.append(
             {
-                "Pathway": own["pathway"].item(),
+                "Pathway": result["pathway"].item(),
                 "Looks like": None
                 if np.isnan(dates).any()
                 else f"{dates[2]:.0f} ({dates[0]:.0f}–{dates[-1]:.0f})",
-                "Unfamiliar maps": percent(own["unfamiliar"].item()),
-                "Half of runs told by": _year(median(told)),
-                "95 % by": _year(told.values[-1]),
+                "Unfamiliar maps": percent(result["unfamiliar"].item()),
+                "Detected in half by": _year(median(told)),
+                "In 95 % by": _year(told.values[-1]),
                 "Given away by": ", ".join(f"{zone} ({shifts[zone]:+.1f})" for zone in telling) or None,
             }
         )
@@ -238,16 +249,16 @@ def skill_table(results: xr.Dataset) -> pd.DataFrame:
 def proposal_table(results: xr.Dataset) -> pd.DataFrame:
     rows = []
     for rank, name in enumerate(results["proposal"].values, start=1):
-        own, reasons = results.sel(proposal=name), []
-        if own["proposal_extrapolated"] > 0:
+        result, reasons = results.sel(proposal=name), []
+        if result["proposal_extrapolated"] > 0:
             reasons.append(
-                f"{percent(own['proposal_extrapolated'].item())} of its years are outside training"
+                f"{percent(result['proposal_extrapolated'].item())} of its years are outside training"
             )
-        if (points := round(100 * own["proposal_widening"].item())) > 0:
+        if (points := round(100 * result["proposal_widening"].item())) > 0:
             reasons.append(
-                f"the emulator's error widens the interval of {quoted(own['proposal_goal'])} "
-                f"by {points} point{'s' * (points > 1)}"
+                f"errors that all members share widen the interval of {quoted(result['proposal_goal'])} "
+                f"by {points} point{'s' if points > 1 else ''}"
             )
         why = "; ".join(reasons) or "training covers it, and no result turns on the fit"
-        rows.append({"Rank": rank, "Pathway": name, "Run": own["proposal_settings"].item(), "Why": why})
+        rows.append({"Rank": rank, "Pathway": name, "Run": result["proposal_settings"].item(), "Why": why})
     return pd.DataFrame(rows)

@@ -7,20 +7,18 @@ import xarray as xr
 from climsignal.assessment.results.variables import FEWEST_FOR_BANDS
 from climsignal.report.assessment import charts, maps, tables
 from climsignal.report.assessment.finding import detection, look_alike
-from climsignal.report.assessment.wording import listed, other_names, percent, quoted
+from climsignal.report.assessment.wording import listed, other_names, percent, quoted, sentences
 from climsignal.report.page import Report
 
 
 def describe_members(results: xr.Dataset) -> str:
     """For the caption of a chart of members through time."""
     few = results["members"] < FEWEST_FOR_BANDS
-    sentences = ["Each thin line is one run."] * bool(few.any())
-    sentences += ["Thick lines are medians, and bands hold half and nine tenths of the members."] * bool(
-        (~few).any()
-    )
     outside = (results["extrapolated"] > 0.5).any("year") & ~few
-    return " ".join(
-        sentences + ["A median is dashed where the emulator is outside its training."] * bool(outside.any())
+    return sentences(
+        "Each thin line is one run." if few.any() else None,
+        None if few.all() else "Thick lines are medians, and bands hold half and nine tenths of the members.",
+        "A median is dashed where the emulator is outside its training." if outside.any() else None,
     )
 
 
@@ -33,17 +31,18 @@ def add_dates(report: Report, results: xr.Dataset) -> None:
         f"An indicator trained on {quoted(about['indicator_scenario'])} dates each member's yearly "
         f"map, measured from the reference's climate in {about['base']}. It knows "
         f"{about['indicator_first_year']}–{about['indicator_last_year']}, so a date near either end means "
-        "that year or beyond. A run is told from the reference when its dates leave the reference's range, "
+        "that year or beyond. "
+        "A difference is detected when a member's dates leave the reference's range, "
         f"by a test that wrongly flags {percent(about['false_rate'])} of whole reference runs.",
     )
     for name in results["pathway"].values:
-        own = results.sel(pathway=name)
-        if dated := look_alike(own):
-            report.paragraphs(f"{quoted(name)}: {dated} {detection(own)}".strip())
+        pathway = results.sel(pathway=name)
+        if dated := look_alike(pathway):
+            report.paragraphs(f"{quoted(name)}: {dated} {detection(pathway)}".strip())
     report.figure(
         "dates",
         partial(charts.date_figure, results),
-        f"Dates, and how soon they give a run away. {describe_members(results)}",
+        f"Dates, and how soon they show the difference. {describe_members(results)}",
     )
     if other_names(results):
         report.table(
@@ -58,7 +57,7 @@ def add_dates(report: Report, results: xr.Dataset) -> None:
             partial(maps.attribution_figure, results),
             "What gives a pathway away: each place's part in the gap between its date and the reference's "
             f"(integrated gradients), over the {results['date_shift'].attrs['years']} years from the one in "
-            "which half of runs are told apart.",
+            "which it is detected in half of the members.",
         )
     if results["looks_like"].notnull().any():
         report.figure(
@@ -81,8 +80,6 @@ def add_trust(report: Report, results: xr.Dataset) -> None:
         else "errors of the climate model itself, and its differences from other models and the real Earth"
     ]
     omitted.append("doubt about the scenario and the thresholds, beyond any setting that is sampled")
-    if "observed" in results.attrs.get("preindustrial", ""):
-        omitted.append("the error of the observed warming since 1850–1900, about 0.1 K")
     if results["emulated"].any():
         report.paragraphs(
             "For emulated pathways every interval also carries the error of the emulator's forced response, "
@@ -115,13 +112,12 @@ def add_proposals(report: Report, results: xr.Dataset) -> None:
     if "proposal" not in results.dims:
         return
     report.section("What to run in the full model")
-    report.table(
-        tables.proposal_table(results),
-        "Emulated pathways, ranked by the share of their years outside training plus the most that the "
-        "emulator's error widens any of their intervals. Sampled settings are those of the member "
-        "that is outside "
-        "training longest."
-        + " Its aerosol is in proposed_aerosol.csv."
-        * bool(results["proposal_aerosol"].any() or "proposal_injection" in results),
-        "proposals",
+    caption = (
+        "Emulated pathways, ranked by the share of their years outside training plus the most that errors "
+        "shared by all members widen any of their intervals. Sampled settings are those of the "
+        "member that is "
+        "outside training longest."
     )
+    if results["proposal_aerosol"].any() or "proposal_injection" in results:
+        caption += " Its aerosol is in proposed_aerosol.csv."
+    report.table(tables.proposal_table(results), caption, "proposals")

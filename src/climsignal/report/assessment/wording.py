@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 RATE_UNITS = "Tg SO₂ a year"
+_TO_HUNDREDTHS = ("K", "%", "", "years", "months", "regions")
 LEAST_PASSING = 0.25
 """Results at a warming level are shown if this share of the members passes it."""
 
@@ -28,8 +29,8 @@ def ratio(value: float) -> str:
     return "∞" if np.isinf(value) else f"{value:.0f}" if value >= 10 else f"{value:.2g}"
 
 
-def limits_of(own: xr.Dataset, name: str) -> tuple[float, float, float]:
-    return own[name].item(), own[f"{name}_low"].item(), own[f"{name}_high"].item()
+def limits_of(result: xr.Dataset, name: str) -> tuple[float, float, float]:
+    return result[name].item(), result[f"{name}_low"].item(), result[f"{name}_high"].item()
 
 
 def chance_text(value: float, low: float, high: float) -> str:
@@ -55,10 +56,10 @@ def amount_text(value: float, low: float, high: float, units: str, signed: bool 
         decimals += 1
     if np.isfinite(low) and high - low >= 8:
         decimals = 0
-    decimals = min(max(decimals, 0), 2 if units in ("K", "%", "", "years", "months") else 12)
+    decimals = min(max(decimals, 0), 2 if units in _TO_HUNDREDTHS else 12)
 
-    def number(one: float) -> str:
-        text = f"{one if signed else max(one, 0):{'+' * bool(signed)},.{decimals}f}"
+    def number(amount: float) -> str:
+        text = f"{amount if signed else max(amount, 0):{'+' if signed else ''},.{decimals}f}"
         return text.replace("-", "−") if text.strip("+-0.") else text.lstrip("+-")
 
     return f"{number(value)} {units}".strip() + (
@@ -66,20 +67,25 @@ def amount_text(value: float, low: float, high: float, units: str, signed: bool 
     )
 
 
-def effect_text(own: xr.Dataset, name: str = "effect") -> str:
+def effect_text(result: xr.Dataset, name: str = "effect") -> str:
     """Of one goal under one pathway. Counts and shares are amounts, and all else is a change."""
-    units, signed = own["effect_units"].item(), own["effect_kind"].item() in ("change", "trend")
-    value, low, high = limits_of(own, name)
+    units, signed = result["effect_units"].item(), result["effect_kind"].item() in ("change", "trend")
+    value, low, high = limits_of(result, name)
     if "difference" in name:
         return amount_text(value, low, high, "points" if units == "%" and not signed else units)
     return amount_text(value, low, high, units, signed)
 
 
-def year_text(year: float, own: xr.Dataset) -> str:
+def year_text(year: float, result: xr.Dataset) -> str:
     """Of the passing of a warming level, which a pathway's first 20 years may already be beyond."""
-    if not np.isfinite(year):
-        return "–" if np.isnan(year) else "not passed"
-    return f"{'≤' * bool(year <= own['earliest_level_year'])}{year:.0f}"
+    if np.isneginf(year):
+        return f"≤{result['earliest_level_year'].item():.0f}"
+    return "–" if np.isnan(year) else "not passed" if np.isinf(year) else f"{year:.0f}"
+
+
+def sentences(*texts: str | None) -> str:
+    """Those that are not empty, as one paragraph."""
+    return " ".join(filter(None, texts))
 
 
 def quoted(name: object) -> str:
@@ -117,3 +123,8 @@ def efficient_strategies(results: xr.Dataset) -> np.ndarray:
     """From the least sulphur to the least risk."""
     efficient = np.flatnonzero(results["strategy_is_efficient"])
     return efficient[np.argsort(results["strategy_rate"].values[efficient])]
+
+
+def shares_at_levels(results: xr.Dataset) -> xr.DataArray:
+    """Of the members, those that pass each level within the study, and so show the climate at it."""
+    return results["level_chance"] - results["level_passed_before"]

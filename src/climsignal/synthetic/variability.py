@@ -1,7 +1,7 @@
 """Internal variability: stationary Gaussian noise whose variance is known in every cell and month.
 
 A few hundred modes of unit variance carry it: an El Niño-like damped oscillation, slow patches of
-sea temperature, and fast patches of weather and of rain. Each cell adds a little noise of its own.
+sea temperature, and fast patches of temperature and of rain. Each cell adds a little noise of its own.
 """
 
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ _OWN_RAIN_SHARE = 0.5
 
 
 @dataclass
-class Weather:
+class Variability:
     """`modes` is (member, mode). Each member draws from streams of its own."""
 
     modes: np.ndarray
@@ -30,7 +30,7 @@ class Weather:
     rain_streams: list[np.random.Generator]
 
     @classmethod
-    def seeded(cls, keys: Sequence[Sequence[int]]) -> "Weather":
+    def seeded(cls, keys: Sequence[Sequence[int]]) -> "Variability":
         """One member for each key, drawn from the stationary distribution."""
         mode, heat, rain = ([np.random.default_rng([*key, topic]) for key in keys] for topic in (1, 2, 3))
         return cls(_draw(mode, len(_MEMORY)), mode, heat, rain)
@@ -48,7 +48,7 @@ class Weather:
         return year
 
 
-class WeatherPatterns:
+class VariabilityPatterns:
     """Turns modes into maps. `deviation` is the standard deviation of `temperature`, (12, cell)."""
 
     def __init__(self, geography: Geography) -> None:
@@ -82,17 +82,17 @@ class WeatherPatterns:
             np.float32
         )
 
-    def temperature(self, modes: np.ndarray, weather: Weather) -> np.ndarray:
+    def temperature(self, modes: np.ndarray, variability: Variability) -> np.ndarray:
         """K, (member, 12, cell)."""
-        noise = _draw(weather.heat_streams, *self._season.shape)
+        noise = _draw(variability.heat_streams, *self._season.shape)
         noise *= self._own_heat
         noise += modes[..., : len(self._heat)] @ self._heat
         noise *= self._season
         return noise
 
-    def wetness(self, modes: np.ndarray, weather: Weather) -> np.ndarray:
+    def wetness(self, modes: np.ndarray, variability: Variability) -> np.ndarray:
         """Standard normal, (member, 12, cell)."""
-        noise = _draw(weather.rain_streams, *self._season.shape)
+        noise = _draw(variability.rain_streams, *self._season.shape)
         noise *= _OWN_RAIN_SHARE
         noise += modes @ self._rain
         return noise

@@ -1,8 +1,8 @@
 """Search the mixes of injection latitudes for the least sulphur and for the least risk.
 
-Every mix on a lattice is run through the controller without weather. How far it moves the fields from
-those of the searched pathway is added to a few of that pathway's members, which gives how far it moves
-each goal's margin. The chances are then read from all the members, with the emulator's error.
+Every mix on a lattice is run through the controller with no internal variability. How far it moves the
+fields from those of the searched pathway is added to a few of that pathway's members, which gives how far
+it moves each goal's margin. The chances are then read from all the members, with the emulator's error.
 """
 
 import math
@@ -12,21 +12,19 @@ from itertools import combinations_with_replacement
 import numpy as np
 import xarray as xr
 
-from climsignal.assessment.controller import metric_weights
+from climsignal.assessment import members
+from climsignal.assessment.control import metric_weights, settings_at
 from climsignal.assessment.indices import TEMPERATURE, Index
-from climsignal.assessment.monte_carlo import Summaries, batch_size
-from climsignal.assessment.pathways.emulated import EmulatedEnsemble
-from climsignal.assessment.pathways.interventions import with_intervention
-from climsignal.assessment.pathways.opening import OpenPathway
+from climsignal.assessment.monte_carlo import Outcome, batch_size
+from climsignal.assessment.pathways import OpenPathway, with_intervention
 from climsignal.assessment.plan import StudyPlan
-from climsignal.assessment.results.risks import whole_regions
 from climsignal.assessment.results.series import injection_period
 from climsignal.assessment.risk import chance
-from climsignal.assessment.schedule import settings_at
+from climsignal.assessment.simulation import Simulation
+from climsignal.assessment.sources import difference
 from climsignal.assessment.study.intervention import ARISE_LATITUDES, Controller
 from climsignal.assessment.study.region import Region
 from climsignal.assessment.study.study import StrategySearch
-from climsignal.assessment.summary import draw_members, measure
 
 MOST_MIXES = 130
 TARGET_TOLERANCE_K = 0.1
@@ -42,7 +40,7 @@ def mixes(latitudes: int) -> np.ndarray:
 
 def searched_pathway(plan: StudyPlan, search: StrategySearch) -> OpenPathway:
     """The search's pathway, with a controller that holds the global mean by the search's latitudes."""
-    opened = next(one for one in plan.pathways if one.name == search.pathway)
+    opened = next(opened for opened in plan.pathways if opened.name == search.pathway)
     keys = opened.pathway.controller.model_dump(exclude={"most_depth"}) if opened.pathway.controller else {}
     latitudes = list(
         search.latitudes or (keys["latitudes"] if len(keys["latitudes"] or ()) > 1 else ARISE_LATITUDES)
@@ -53,31 +51,34 @@ def searched_pathway(plan: StudyPlan, search: StrategySearch) -> OpenPathway:
     )
 
 
-def search_strategies(plan: StudyPlan, searched: OpenPathway, summaries: Summaries) -> xr.Dataset:
-    study, position = plan.study, [one.name for one in plan.pathways].index(searched.name)
+def search_strategies(plan: StudyPlan, searched: OpenPathway, outcomes: list[Outcome]) -> xr.Dataset:
+    study, position = plan.study, [opened.name for opened in plan.pathways].index(searched.name)
     latitudes = list(searched.pathway.controller.latitudes or ()) if searched.pathway.controller else []
     shares, period = mixes(len(latitudes)), injection_period(study, searched.pathway)
-    tried = [
-        _try_mixes(plan, position, searched, number, shares, period)
-        for number in range(len(searched.ensembles))
-    ]
-    rate, miss, outside, margin_shifts, effect_shifts = (
-        np.array([one[name] for one in tried]) for name in tried[0]
+    tried = xr.concat(
+        [
+            _try_mixes(plan, plan.pathways[position], searched, number, shares, period)
+            for number in range(len(searched.sources))
+        ],
+        "model",
     )
-    margins = summaries.sample(position, "place_margin")[whole_regions(plan)].with_errors()
+    rate, miss, outside, margin_shifts, effect_shifts = (
+        tried[name].values for name in ("rate", "miss", "outside", "margin", "effect")
+    )
+    margins = outcomes[position].sample("margin").with_errors()
     chances = np.array(
         [
             chance(margins.with_values(margins.values + shifts[margins.models]))
             for shifts in margin_shifts.swapaxes(0, 1)
         ]
     )
-    effects = summaries.sample(position, "place_effect")[whole_regions(plan)]
+    effects = outcomes[position].sample("effect")
     is_target = np.array(
         [
             goal.watched == Index("tas")
             and goal.region == Region()
             and goal.statistic == "mean"
-            and goal.tolerated_share is None
+            and not (goal.is_local or goal.each)
             for goal in study.goal
         ]
     )
@@ -87,7 +88,7 @@ def search_strategies(plan: StudyPlan, searched: OpenPathway, summaries: Summari
     # Of mixes whose risks read the same, the cheaper is better.
     rounded = risk.round(2)
     beaten = [
-        (meets & (mean_rate < own) & (rounded <= rounded[at])).any() for at, own in enumerate(mean_rate)
+        (meets & (mean_rate < cost) & (rounded <= rounded[at])).any() for at, cost in enumerate(mean_rate)
     ]
     fields = {
         "strategy_share": (("strategy", "strategy_latitude"), shares),
@@ -115,41 +116,42 @@ def search_strategies(plan: StudyPlan, searched: OpenPathway, summaries: Summari
 
 def _try_mixes(
     plan: StudyPlan,
-    position: int,
+    opened: OpenPathway,
     searched: OpenPathway,
     number: int,
     shares: np.ndarray,
     period: tuple[int, int],
-) -> dict[str, list]:
-    """In one climate model, for each mix."""
-    study, opened, steps = plan.study, plan.pathways[position], plan.study.steps(period)
-    own, steered = opened.ensembles[number], searched.ensembles[number]
-    assert (
-        isinstance(own, EmulatedEnsemble) and isinstance(steered, EmulatedEnsemble) and steered.intervention
-    )
+) -> xr.Dataset:
+    """In one climate model, on `mix`: its rate, its miss of the target, and how it moves each goal."""
+    study, source, steered = plan.study, opened.sources[number], searched.sources[number]
+    assert isinstance(source, Simulation) and isinstance(steered, Simulation) and steered.intervention
     diagnostics = list(dict.fromkeys([*plan.diagnostics(False), TEMPERATURE]))
-    members = draw_members(plan, opened, number, range(min(_CARRIERS, own.size)), False)
-    usual, plain = own.forced_under(diagnostics), measure(plan, opened, members, False)
+    carriers = members.draw(plan, opened, number, source.members[:_CARRIERS], False)
+    plain, count = members.measure(plan, carriers, False), carriers.run.sizes["member"]
+    # Both sides are taken about one path, so that their difference is the mix's alone.
+    usual = source.forced(diagnostics, study.years, about=steered.usual)
     settings = settings_at(steered.intervention, [0.5])
-    ramped = max(
-        steps.start,
-        min(steps.stop - 1, int(settings["start"][0] + settings["ramp_years"][0]) - study.years[0]),
-    )
-    found: dict[str, list] = {name: [] for name in ("rate", "miss", "outside", "margin", "place_effect")}
+    ramped = int(np.clip(settings["start"][0] + settings["ramp_years"][0], *period))
+    found: dict[str, list] = {name: [] for name in ("rate", "miss", "outside", "margin", "effect")}
     for part in np.array_split(shares, math.ceil(len(shares) / batch_size(plan, True))):
-        draw = steered.forced_under(diagnostics, part)
-        found["rate"].extend(np.sum(list(draw.injected.values()), axis=0)[:, steps].mean(axis=1))
-        warmth = draw.fields[TEMPERATURE][:, ramped : steps.stop, 0] @ metric_weights(plan.cells)[:, 0]
-        found["miss"].extend(warmth.mean(axis=1) - steered.global_target(settings))
-        found["outside"].extend(draw.extrapolated[:, steps].mean(axis=1))
-        change = draw.plus(usual, -1)
-        change = change._replace(
-            fields={key: values[..., plan.goal_cells] for key, values in change.fields.items()}
-        )
-        for row in range(len(part)):
-            moved = measure(plan, opened, members.plus(change.take(np.array([row])), None), False)
-            found["margin"].append((moved["margin"] - plain["margin"]).mean(axis=0))
-            found["place_effect"].append(
-                (moved["place_effect"] - plain["place_effect"]).mean(axis=0)[whole_regions(plan)]
+        fields = steered.forced(diagnostics, study.years, np.zeros(len(part), int), part)
+        late = fields.sel(year=slice(*period))
+        found["rate"].extend(late["injected"].values.sum(axis=1).mean(axis=1))
+        found["outside"].extend(late["extrapolated"].values.mean(axis=1))
+        held = late[str(TEMPERATURE)].sel(year=slice(ramped, None)).values @ metric_weights(plan.cells)[:, 0]
+        found["miss"].extend(held.mean(axis=1) - fields["target"].values)
+        change = difference(fields, usual, list(map(str, plan.diagnostics(False)))).isel(cell=plan.goal_cells)
+        for some in np.array_split(
+            np.arange(len(part)), min(len(part), math.ceil(len(part) * count / batch_size(plan, False)))
+        ):
+            shifted = carriers.shifted(
+                np.tile(np.arange(count), len(some)), change.isel(member=some.repeat(count))
             )
-    return found
+            moved = members.measure(plan, shifted, False)
+            for name in ("margin", "effect"):
+                found[name].extend(
+                    (moved[name].values.reshape(len(some), count, -1) - plain[name].values).mean(axis=1)
+                )
+    return xr.Dataset(
+        {name: (("mix", "goal")[: np.ndim(values)], np.array(values)) for name, values in found.items()}
+    )
