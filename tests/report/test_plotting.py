@@ -22,7 +22,7 @@ def runs():
     grid = regular_grid(3, 4).assign_coords(time=time, **labels)
     tas = xr.DataArray([0.0, 0, 3], dims="simulation") + grid["time"].dt.year - 2000
     tas = tas + xr.DataArray([10, -10, 10], dims="lat") + 0 * grid["lon"]
-    return grid.assign(tas=tas.assign_attrs(units="K"), pr=(2 * tas).assign_attrs(units="mm/day"))
+    return grid.assign(tas=tas.assign_attrs(units="K"), pr=(2 + tas / 10).assign_attrs(units="mm/day"))
 
 
 def test_an_ensemble_plots_whole_years_by_area_with_each_model_counted_once(runs):

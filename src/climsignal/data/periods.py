@@ -24,6 +24,11 @@ def annual_mean(data: xr.Dataset) -> xr.Dataset:
     """The mean of each calendar year, weighted by the month lengths of each run's own calendar.
 
     A cell that misses any month of a year is missing for that year. Annual data come back unchanged.
+
+    Parameters
+    ----------
+    data
+        An ensemble, or any of its runs and whole years.
     """
     if "season" in data.attrs:
         raise InputError(f"The data are {data.attrs['season']} means. An annual mean needs monthly data.")
@@ -34,6 +39,13 @@ def seasonal_mean(data: xr.Dataset, season: str) -> xr.Dataset:
     """Like `annual_mean`, for months given by their initials (`JJA`, `NDJFM`) or for one month (`Sep`).
 
     A season that spans the new year belongs to its January's year.
+
+    Parameters
+    ----------
+    data
+        An ensemble, or any of its runs and years. A winter needs the end of the year before.
+    season
+        The months.
     """
     season = season.strip().upper()
     months = season_months(season)

@@ -37,8 +37,24 @@ def prepare_files(
 ) -> xr.Dataset:
     """Write the prepared ensemble to `out`, whole or not at all, and return it, still lazy.
 
-    `steps` are the other arguments of `prepare`. `regions` is a GeoJSON file, and a box is
-    (south, north, west, east). With `per_run`, `out` is a folder that gets one file for each run.
+    Parameters
+    ----------
+    paths
+        Files, folders or patterns.
+    out
+        It ends in .nc, .zarr or .csv. With `per_run` it is a folder.
+    variables, static, **steps
+        As for `prepare`.
+    regions
+        A file of outlines, or `"countries"`.
+    boxes
+        More regions, each as (south, north, west, east).
+    per_run
+        Write one CMIP-style file for each run.
+    scheduler
+        The address of a Dask cluster that reads and computes.
+    overwrite
+        Replace an earlier result.
     """
     check_ending(out, per_run)
     files = expand_paths(paths)

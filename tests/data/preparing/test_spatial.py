@@ -80,3 +80,14 @@ def test_a_region_of_land_alone_has_the_area_of_its_land():
     means = prepare(data, regions=halves, only="land")["tas"]
     whole = prepare(data, regions={"all": box(-90, 90, 0, 360)}, only="land")["tas"]
     assert means.weighted(means["area"]).mean().item() == pytest.approx(whole.item()) == 292.5
+
+
+def test_pieces_of_whole_years_reduce_as_the_whole_does(monthly):
+    regions = {"south": box(-50, 0, 10, 200), "north": box(0, 90, 0, 360)}
+    for data in (monthly(), monthly(shape=(12, 6))):
+        pieces = [prepare(data.isel(time=slice(n, n + 24)), annual=True, regions=regions) for n in (0, 24)]
+        whole = prepare(data, annual=True, regions=regions)["tas"]
+        xr.testing.assert_allclose(xr.concat([piece["tas"] for piece in pieces], "time"), whole)
+        north = prepare(data, annual=True)["tas"].sel(lat=slice(0, 90))
+        expected = north.weighted(north["area"]).mean(["lat", "lon"])
+        np.testing.assert_allclose(whole.sel(region="north"), expected, rtol=1e-6)

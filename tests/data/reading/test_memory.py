@@ -84,6 +84,7 @@ def test_an_ensemble_of_ours_passes_unchanged(runs):
     again = as_ensemble(runs)
     xr.testing.assert_identical(again, runs)
     assert again["tas"].data is runs["tas"].data
+    assert as_ensemble(runs["tas"])["tas"].data is runs["tas"].data
     assert list(as_ensemble(runs, "PRECT")) == ["pr", "sftlf"]
 
 
@@ -208,6 +209,7 @@ def test_coarser_cells_get_their_own_areas(runs):
         lambda runs: runs - runs.mean("time"),
         lambda runs: runs["pr"].isel(simulation=1),
         lambda runs: runs.isel(lat=[0, 1, 4], time=runs["month"].isin([6, 7, 8])),
+        lambda runs: runs["tas"],
         lambda runs: runs.coarsen(lat=2, lon=2).mean(),
         lambda runs: runs.resample(time="YS").mean(),
         lambda runs: prepare(runs, annual=True)["tas"],
@@ -217,10 +219,25 @@ def test_coarser_cells_get_their_own_areas(runs):
 def test_an_ensemble_that_was_worked_on_reads_alike_from_memory_and_from_its_file(runs, tmp_path, change):
     data = change(runs.drop_vars("weight").drop_attrs(deep=False))
     data.to_netcdf(tmp_path / "saved.nc")
-    xr.testing.assert_identical(as_ensemble(data).load(), open_ensemble(tmp_path / "saved.nc").load())
+    from_memory, from_file = as_ensemble(data), open_ensemble(tmp_path / "saved.nc")
+    xr.testing.assert_equal(from_memory, from_file)
+    assert from_memory.attrs == from_file.attrs
+    assert all(from_memory[name].attrs.items() >= field.attrs.items() for name, field in from_file.items())
 
 
 def test_a_commands_assumption_is_not_applied_again_to_the_ensemble(files):
     path = files.save(files.monthly(name="pr", unit="mm/day", values=62))
     with assuming("pr:units=mm/month"):
         assert files.series(as_ensemble(open_ensemble(path)["pr"]), "pr")[0] == pytest.approx(2)
+
+
+def test_sums_that_kept_the_units_of_a_rate_are_refused(runs):
+    for rain in (runs["pr"], runs["pr"].isel(lat=[4], lon=[0])):
+        totals = (rain * rain["time"].dt.days_in_month).rename("pr")
+        with pytest.raises(InputError, match="monthly totals"):
+            as_ensemble(totals)
+        np.testing.assert_allclose(open_ensemble(totals, assume="pr:units=mm/month")["pr"], rain, rtol=0.04)
+        with pytest.raises(InputError, match=r"look like mm/12day.*annual totals"):
+            as_ensemble(sums := (rain / 2).resample(time="YS").sum())
+        means = open_ensemble(sums, assume="pr:units=mm/12day")["pr"]
+        np.testing.assert_allclose(means, (rain / 2).resample(time="YS").mean(), rtol=1e-6)

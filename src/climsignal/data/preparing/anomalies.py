@@ -18,6 +18,13 @@ def anomalies(data: xr.Dataset, base: tuple[int, int]) -> xr.Dataset:
 
     A run that does not reach both the first and the last base year is left out, which takes a look
     at those two years. A cell with values in under 80 % of the base years is missing throughout.
+
+    Parameters
+    ----------
+    data
+        An ensemble.
+    base
+        The first and the last year.
     """
     return without_short_runs(minus_base_mean(data, base), runs_short_of(data, base), base)
 
@@ -106,7 +113,13 @@ def _subtract_by_phase(values: np.ndarray, climatologies: np.ndarray, phases: np
 
 
 def without_global_mean(data: xr.Dataset) -> xr.Dataset:
-    """Each map minus its own area mean over valid cells."""
+    """Each map minus its own area mean over valid cells.
+
+    Parameters
+    ----------
+    data
+        An ensemble.
+    """
     cells = Cells.of(data)
     covered = np.nansum(cells.area) / SPHERE_AREA_M2
     if covered < 0.9:

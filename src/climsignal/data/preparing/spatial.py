@@ -17,10 +17,17 @@ from climsignal.sphere.regions import region_cells, region_weights
 from climsignal.sphere.regrid import average_onto
 
 FINEST_GRID_DEGREES = 0.1
+_last_overlaps: dict[tuple, tuple[Cells, sparse.csr_array]] = {}
 
 
 def common_grid(degrees: float) -> Cells:
-    """The global grid with square cells of this size and edges at the poles and at 0° E: 4° is 45×90."""
+    """The global grid with square cells of this size and edges at the poles and at 0° E: 4° is 45×90.
+
+    Parameters
+    ----------
+    degrees
+        It must divide 180.
+    """
     if not FINEST_GRID_DEGREES <= degrees <= 180:
         raise InputError(
             f"A grid of {degrees:g}° cannot be made. Choose from {FINEST_GRID_DEGREES}° to 180°."
@@ -39,10 +46,19 @@ def regional_means(
     """The area mean of the valid cells in each outline, on a `region` dimension.
 
     A cell counts by the part of it that is inside. A region with no valid cell is missing. If all
-    variables are of one surface, or `only` that was kept, a region's `area` is that of this surface.
+    variables are of one surface, a region's `area` is that of this surface.
+
+    Parameters
+    ----------
+    data
+        An ensemble, or any of its runs and years.
+    outlines
+        Shapes in longitude and latitude, by name.
+    only
+        The surface that `keep_only` kept, if it was applied.
     """
-    cells, regions = Cells.of(data), region_cells(outlines)
-    inside = sparse.vstack([sparse.csr_array([region_weights(cells, shape)]) for shape in outlines.values()])
+    cells = Cells.of(data)
+    regions, inside = _areas_inside(cells, outlines)
     shares = sparse.csr_array(sparse.diags_array(1 / regions.area) @ inside)
     covered = dict(zip(outlines, shares.sum(axis=1), strict=True))
     if not any(covered.values()):
@@ -67,10 +83,28 @@ def regional_means(
     return means.assign(marked).assign_coords(area=means["area"].variable.copy(data=area))
 
 
+def _areas_inside(cells: Cells, outlines: Mapping[str, shapely.Geometry]) -> tuple[Cells, sparse.csr_array]:
+    """The regions, and each cell's area in each. Data that come in pieces pay for the overlaps once."""
+    places = (np.asarray(item).tobytes() for item in cells.grid.coords.values() if item.dtype.kind == "f")
+    key = (cells.shape, *places, *outlines.items())
+    if key not in _last_overlaps:
+        rows = [sparse.csr_array([region_weights(cells, shape)]) for shape in outlines.values()]
+        _last_overlaps.clear()
+        _last_overlaps[key] = region_cells(outlines), sparse.csr_array(sparse.vstack(rows))
+    return _last_overlaps[key]
+
+
 def keep_only(data: xr.Dataset, surface: Literal["land", "sea"]) -> xr.Dataset:
     """`data` with the other surface missing. A cell that is at least half land is land.
 
     A variable that is of that surface alone, as a land model's are, keeps its coastal cells.
+
+    Parameters
+    ----------
+    data
+        An ensemble on a grid.
+    surface
+        The one to keep.
     """
     if surface not in ("land", "sea"):
         raise InputError(f"{surface!r} is not a surface. Choose land or sea.")
@@ -92,6 +126,11 @@ def land_fraction(place: Cells | xr.Dataset) -> np.ndarray:
 
     This is the `sftlf` of the dataset or of the cells' grid. Without one it comes from the GSHHG
     shorelines at 10′, where lakes count as land.
+
+    Parameters
+    ----------
+    place
+        An ensemble, or its cells.
     """
     cells, fields = (place, place.grid) if isinstance(place, Cells) else (Cells.of(place), place)
     if "sftlf" in fields and set(fields["sftlf"].dims) == set(cells.dims):

@@ -47,6 +47,7 @@ from climsignal.data.reading.time_axis import TimeAxis, find_time_axes
 from climsignal.data.reading.timing import Timing, calendar_name
 from climsignal.data.reading.values import StoredField, convert
 from climsignal.data.reading.yearly import SURFACE_TEMPERATURES, without_part_years
+from climsignal.data.variables import VARIABLES, canonical_name
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import notify
 
@@ -172,8 +173,11 @@ class _File:
         places = {
             str(name)
             for name, variable in self.dataset.variables.items()
-            if any(is_cf_axis(variable, axis) for axis in ("latitude", "longitude", "time"))
-            or attribute(variable, "units").startswith("radian")
+            if canonical_name(str(name)) not in VARIABLES
+            and (
+                any(is_cf_axis(variable, axis) for axis in ("latitude", "longitude", "time"))
+                or attribute(variable, "units").startswith("radian")
+            )
         }
         listed = {*itertools.chain(*named), *attribute(self.dataset, "coordinates").split()}
         dates = {"time", "year", "month", "day", "date", "datesec", "lat", "lon", "latitude", "longitude"}

@@ -16,7 +16,6 @@ from climsignal.data.periods import UNDECLARED
 from climsignal.data.reading.arrays import read_arrays
 from climsignal.data.reading.assembly import READ_PREFIX, Step, are_spoilt, assemble, static_fields
 from climsignal.data.reading.base_periods import checked_base
-from climsignal.data.reading.grids import bounds_fit
 from climsignal.data.reading.joining import Runs, join
 from climsignal.data.reading.naming import (
     STATIC,
@@ -32,6 +31,7 @@ from climsignal.data.reading.naming import (
 from climsignal.data.reading.paths import TABLE_ENDINGS, expand_paths
 from climsignal.data.reading.records import Contents, FilePiece, RecordSource
 from climsignal.data.reading.runs import RunId
+from climsignal.data.reading.space import find_spaces
 from climsignal.data.reading.stores import (
     Objects,
     StoredRecords,
@@ -56,6 +56,7 @@ RunsLike: TypeAlias = _Input | Iterable[_Input]
 """Files, folders, patterns, xarray objects, dictionaries of them or tables; alone or in a list."""
 
 _IN_MEMORY = (xr.Dataset, xr.DataArray, xr.DataTree, Mapping, pd.DataFrame)
+_ENSEMBLE = Path("The ensemble")
 _VARIABLES_NAMED = 40
 _CHECKS_REMEMBERED = 256
 _checked: dict[Hashable, dict[str, str] | None] = {}
@@ -149,10 +150,15 @@ def _with_extras(ensemble: xr.Dataset, given: xr.Dataset) -> xr.Dataset:
 
 
 def _if_unchanged(data: xr.Dataset, wanted: Wanted | None) -> xr.Dataset | None:
-    """`data` itself, if reading would only copy it. This mends nothing: all else is read as a file is."""
+    """`data` itself, if reading would only copy it. All else is read as a file is."""
     static = {name: data[name].variable for name in STATIC if name in data.data_vars}
     if (timing := _timing_of_ensemble(data)) is None or not _has_ensemble_cells(data, static):
         return None
+    if data["area"].dims == ("lat", "lon"):
+        grids = find_spaces(data, {"time"}, _ENSEMBLE)  # A DataArray cannot hold the edges of its cells.
+        if not grids or (grid := grids[0]).kept is not None or grid.dims != ("lat", "lon"):
+            return None
+        data = data.drop_vars(["lat_bnds", "lon_bnds"], errors="ignore").assign_coords(grid.cells.grid.coords)
     cells = Cells.of(data)
     dims = ("simulation", "time", *cells.dims)
     mapped = {str(name): field for name, field in data.items() if field.ndim == len(dims)}
@@ -207,14 +213,8 @@ def _has_ensemble_cells(data: xr.Dataset, static: Mapping[str, xr.Variable]) -> 
         or "time_bnds" in data.variables
     ):
         return False
-    if any(field.dims != space for field in static.values()) or are_spoilt(static):
-        return False
-    if space != ("lat", "lon"):
-        return data["lat"].dims == space
-    return all(
-        f"{axis}_bnds" in data.coords and bounds_fit(data[f"{axis}_bnds"].values, data[axis].values)
-        for axis in space
-    )
+    placed = space == ("lat", "lon") or data["lat"].dims == space
+    return placed and all(field.dims == space for field in static.values()) and not are_spoilt(static)
 
 
 def _attributes_read(data: xr.Dataset, choice: Choice, timing: Timing, cells: Cells) -> dict[Any, Any] | None:
@@ -235,7 +235,7 @@ def _attributes_read(data: xr.Dataset, choice: Choice, timing: Timing, cells: Ce
         ]
         anomaly = anomaly_base(choice.stored, given, {})
         field = StoredField(
-            Path("The ensemble"),
+            _ENSEMBLE,
             choice,
             given,
             timing,
@@ -271,7 +271,13 @@ def dated_runs(found: Collected, wanted: Wanted | None) -> Runs:
 
 
 def open_static(paths: RunsLike) -> xr.Dataset:
-    """Relief `orog` (m) and land fraction `sftlf`, whichever the data have, on the grid of the first."""
+    """Relief `orog` (m) and land fraction `sftlf`, whichever the data have, on the grid of the first.
+
+    Parameters
+    ----------
+    paths
+        Anything that `open_ensemble` takes.
+    """
     found = collect(paths, wanted={})
     cells = found.static[0].cells
     static = xr.Dataset(coords=cells.grid.copy(deep=True).coords)

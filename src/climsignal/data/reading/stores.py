@@ -224,6 +224,9 @@ def is_prepared(dataset: xr.Dataset) -> bool:
 
 def is_cf_axis(variable: xr.Variable, axis: str) -> bool:
     """Whether the attributes mark `latitude`, `longitude` or `time`, by CF or by an older convention."""
+    # A field that was multiplied by the days of its months inherits the attributes of time.
+    if axis == "time" and variable.ndim > 1 and " since " not in attribute(variable, "units"):
+        return False
     return any(
         attribute(variable, key).lower() in map(str.lower, values)
         for key, values in coordinate_criteria[axis].items()

@@ -1,7 +1,7 @@
 """Convert a variable to K, mm/day, m or a fraction, and refuse values that its units cannot have."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -278,7 +278,8 @@ def _precipitation(field: StoredField) -> float | np.ndarray:
     if field.anomaly:
         size = field.mean(np.abs(field.scaled(scale)))
         if size > (4 if field.is_wide else _LOCAL_RAIN[1]) and field.timing.frequency != "submonthly":
-            raise field.refuse(f"but anomalies of {size:.3g} mm/day are not possible. They may be percent.")
+            cause = f"They may be percent, which needs another name, such as {field.name}_change."
+            raise field.refuse(f"but anomalies of {size:.3g} mm/day are not possible. {cause}")
     else:
         _check_rain(field, scale)
     return scale
@@ -398,7 +399,7 @@ def _is_running_total(field: StoredField) -> bool:
     return bool(growing.sum() >= 10 * max(1, resets.sum()))
 
 
-def _likely_rain_units(field: StoredField, choices: tuple[str, ...] | list[str]) -> list[str]:
+def _likely_rain_units(field: StoredField, choices: Sequence[str]) -> list[str]:
     least, most = _LIKELY_WIDE_RAIN if field.is_wide else (0.5, 12)
     return [text for text in choices if least < field.mean(field.scaled(_water_scale(field, text))) < most]
 
@@ -408,6 +409,8 @@ def _check_rain(field: StoredField, scale: float | np.ndarray) -> None:
     confirmed = field.confirmed or field.attributes.get("units_confirmed") == "yes"
     limits = _CONFIRMED_RAIN if confirmed else _PREPARED_RAIN if field.prepared else _LOCAL_RAIN
     least, most = _WIDE_RAIN if field.is_wide else limits
+    if field.timing.undeclared and not confirmed:  # Twelve monthly rates may have been added up.
+        most = min(most, _LOCAL_RAIN[1])
     if field.choice.meaning != "pr":  # A part of the rain may be small.
         least = 0.02 if field.is_wide else 0
     mean = field.mean(field.scaled(scale))
@@ -422,7 +425,11 @@ def _check_rain(field: StoredField, scale: float | np.ndarray) -> None:
     too_dry = (mean < least if field.is_wide else 0 < mean < least) or mean < -0.01
     if not too_dry and not mean > most:
         return
-    likely = _likely_rain_units(field, _USUAL_RAIN_UNITS)
+    months = _months_a_step(field.timing)
+    added_up = (
+        [f"mm/{months}day"] if months > 1 and field.units == "mm/day" else []
+    )  # A sum of monthly rates.
+    likely = _likely_rain_units(field, [*added_up, *_USUAL_RAIN_UNITS])
     causes = [f"The values look like {' or '.join(likely)}."] if likely else []
     if mean <= 0:
         causes = ["The values may be anomalies, or unwritten."]
