@@ -12,7 +12,6 @@ import pytest
 from hypothesis import settings
 
 from climsignal.cli.main import main
-from climsignal.runtime.spelling import command_line
 
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("quick")
@@ -24,13 +23,6 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.is_available():
             pytest.skip("no CUDA device")
-
-
-@pytest.fixture(autouse=True)
-def messages_as_written(request):
-    """Tests match messages as the source spells them, unless they are marked `python_spelling`."""
-    with command_line(not request.node.get_closest_marker("python_spelling")):
-        yield
 
 
 @pytest.fixture(scope="session")

@@ -49,7 +49,7 @@ class Accessor:
         labels
             Your own words for names or for any text, as in `{"tas": "Temperature"}`.
         regions
-            A GeoJSON file, or outlines by name, with which maps of regions are filled.
+            A GeoJSON file, a shapefile, `"countries"` or outlines by name, to fill maps of regions.
         width
             In inches. By default 7.09 (180 mm), or 3.5 (89 mm) for a single `panel`.
         """

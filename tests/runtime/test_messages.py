@@ -1,35 +1,31 @@
 import io
+import pickle
+import subprocess
 import sys
+import traceback
 
 import pytest
 
 from climsignal import InputError
 from climsignal.cli.main import main
 from climsignal.cli.options import parse_years
-from climsignal.runtime.notices import collect_notices, notify
 
 
-@pytest.mark.python_spelling
-@pytest.mark.parametrize(
-    ("written", "in_python"),
-    [
-        ("Check --years and --var.", "Check `years` and `variables`."),
-        ("Add --assume pr:units=mm/month.", 'Add `assume="pr:units=mm/month"`.'),
-        ("Add --hold-forcing YEAR.", "Add `hold_forcing=YEAR`."),
-        ("Use --model default, or add --overwrite to", 'Use `model="default"`, or add `overwrite=True` to'),
-        ("--base 1850:1900 (--least-coverage 0.5)", "`base=(1850, 1900)` (`least_coverage=0.5`)"),
-        ("Run `climsignal prepare --grid 4` on a--b.nc", "Run `climsignal prepare --grid 4` on a--b.nc"),
-    ],
-)
-def test_python_callers_are_told_of_arguments(written, in_python):
-    with collect_notices() as notices:
-        notify(written)
-    assert [str(InputError(written))] == notices == [in_python]
+def test_a_python_caller_is_told_which_argument_an_option_is():
+    error = pickle.loads(pickle.dumps(InputError("Check --var.")))
+    assert str(error) == "Check --var."
+    assert "".join(traceback.format_exception(error)).count("--var is variables") == 1
+    assert not hasattr(InputError("Cannot read a--b.nc."), "__notes__")
 
 
-@pytest.mark.python_spelling
-def test_the_command_line_is_told_of_options(cli, tmp_path):
-    assert "Give --out a new folder" in cli("demo", "--out", ".").err
+def test_the_command_line_is_told_of_options_alone(cli):
+    message = cli("demo", "--out", ".").err
+    assert "Give --out a new folder" in message and "Python" not in message
+
+
+def test_the_accessor_is_there_once_the_package_is_imported():
+    script = "import climsignal, xarray; assert xarray.Dataset().climsignal.plot"
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_a_console_that_lacks_a_character_shows_the_nearest(monkeypatch, tmp_path):

@@ -13,8 +13,7 @@ import pytest
 import xarray as xr
 
 from climsignal import InputError
-from climsignal.report.page import Report
-from climsignal.report.style import new_figure
+from climsignal.runtime import manifest
 from climsignal.runtime.limits import require_disk
 from climsignal.runtime.writing import staged, write_json
 
@@ -91,44 +90,53 @@ def test_a_kill_while_replacing_loses_nothing(tmp_path, monkeypatch, renames):
     assert contents(tmp_path) == {"out/a": "later", "out/notes.txt": "mine"}
 
 
-def test_a_folder_of_the_first_release_is_known_without_a_manifest(tmp_path):
-    report = Report("", "")
-    report.figure("risks", lambda: new_figure()[0], "")
-    report.write(out := tmp_path / "out", [], {})
-    for vector in out.glob("figures/*.pdf"):
-        vector.unlink()
-    write_json(out / "metrics.json", {"risks": [], "provenance": {"climsignal_version": "0.1.0"}})
-    for name in ("results.nc", "risks.csv", "mine.csv", "figures/mine.png"):
-        (out / name).write_text("x" * 50)
-    with pytest.raises(InputError, match="assessment, not emulator"):
-        write(out, {"a": ""}, "emulator", overwrite=True)
-    write(out, {"a": ""}, overwrite=True)
-    assert set(contents(out)) == {"a", "mine.csv", "figures/mine.png"}
+@pytest.mark.parametrize("hashed", [True, False])
+def test_any_file_that_a_user_changed_is_kept(tmp_path, monkeypatch, hashed):
+    monkeypatch.setattr(manifest, "_MOST_BYTES_HASHED", 100 * hashed)
+    ours = {"results.nc": "ours", "report.html": "ours", "figures/a.png": "ours"}
+    write(out := tmp_path / "out", ours)
+    (out / "results.nc").write_text("ours, and a variable")
+    write(out, dict.fromkeys(ours, "new"), overwrite=True)
+    assert contents(out) == dict.fromkeys(ours, "new") | {"results.kept-1.nc": "ours, and a variable"}
 
 
-@pytest.mark.parametrize("name", ["out.nc", "out.zarr", "out.csv"])
-def test_only_a_file_of_the_same_kind_is_replaced(tmp_path, name):
-    def save(path, ours):
-        attributes = {"climsignal_version": "0.1.0", "settings": '{"é": 1}', "notices": "[]"} if ours else {}
-        data = xr.Dataset({"tas": ("x", [1.0])}, attrs=attributes)
-        if name == "out.csv":
-            columns = ["model", "scenario", "member", "year", "tas", *["tas_units"] * ours]
-            pd.DataFrame(columns=columns).to_csv(path, index=False)
+def save(out, kind="prepared ensemble"):
+    data = xr.Dataset({"tas": ("x", [1.0])})
+    with staged(out, True, kind=kind) as draft:
+        if out.suffix == ".zarr":
+            data.to_zarr(draft, zarr_format=2)
         else:
-            data.to_netcdf(path) if name == "out.nc" else data.to_zarr(path, zarr_format=2)
+            data.to_netcdf(draft) if out.suffix == ".nc" else data.to_dataframe().to_csv(draft)
 
-    def replace(out, kind):
-        with staged(out, True, kind=kind) as draft:
-            save(draft, ours=True)
 
-    save(theirs := tmp_path / f"their-{name}", ours=False)
-    with pytest.raises(InputError, match="not a climsignal result"):
-        replace(theirs, "prepared ensemble")
+@pytest.mark.parametrize("ending", [".nc", ".zarr", ".csv"])
+def test_a_file_is_replaced_only_by_its_kind_and_while_it_is_unchanged(tmp_path, ending):
     for _ in range(2):
-        replace(tmp_path / name, "prepared ensemble")
+        save(out := tmp_path / f"out{ending}")
+    assert [path.name for path in tmp_path.glob("[!.]*")] == [out.name]
     with pytest.raises(InputError, match="prepared ensemble, not emulator run"):
-        replace(tmp_path / name, "emulator run")
-    assert not list(tmp_path.rglob("*kept*"))
+        save(out, "emulator run")
+    (shutil.copytree if out.is_dir() else shutil.copy)(out, copy := out.with_stem("copy"))
+    with pytest.raises(InputError, match="not a climsignal result"):
+        save(copy)
+    added = xr.Dataset({"mine": ("x", [2.0])})
+    if ending == ".csv":
+        pd.read_csv(out).assign(mine=2.0).to_csv(out)
+    else:
+        added.to_netcdf(out, mode="a") if ending == ".nc" else added.to_zarr(out, mode="a")
+    with pytest.raises(InputError, match="changed since"):
+        save(out)
+    assert (pd.read_csv if ending == ".csv" else xr.load_dataset)(out)["mine"][0] == 2
+
+
+@pytest.mark.parametrize("name", ["a" * 252 + ".nc", "é" * 124 + ".zarr", "a." + "b" * 250])
+def test_the_longest_name_is_written_and_a_longer_one_refused(tmp_path, name):
+    for _ in range(2):
+        save(tmp_path / name)
+    assert [path.name for path in tmp_path.glob("[!.]*")] == [name]
+    for out in (tmp_path / f"longer{name}", tmp_path / f"longer{name}" / "out.nc", tmp_path / ("a/" * 3000)):
+        with pytest.raises(InputError, match="--out"):
+            save(out)
 
 
 @pytest.mark.parametrize("is_folder", [True, False])

@@ -39,7 +39,7 @@ def fetch(
         typer.Option(metavar="URL", help="Ask only URL/HOST/PATH. Default: $CLIMSIGNAL_MIRROR, if set."),
     ] = None,
     overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Fetch again what is already there.")
+        bool, typer.Option("--overwrite", help="Fetch again. Files that you changed move to kept/.")
     ] = False,
 ) -> None:
     """Download public model output, observations or forcing tables."""

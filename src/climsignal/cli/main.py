@@ -18,7 +18,6 @@ from climsignal.report.options import figure_options
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import logger
 from climsignal.runtime.progress import console
-from climsignal.runtime.spelling import command_line
 from climsignal.runtime.threads import configure_thread_pools
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -89,16 +88,15 @@ def main(arguments: list[str] | None = None) -> None:
             stream.reconfigure(errors=_NEAREST)
     handler = _NoticeHandler()
     logger.addHandler(handler)
-    with command_line():
-        try:
-            app(arguments, prog_name="climsignal")
-        except InputError as problem:
-            console.print(f"Error: {problem}")
-            sys.exit(2)
-        except OSError as problem:
-            if problem.errno not in (errno.ENOSPC, errno.EDQUOT):
-                raise
-            console.print(f"Error: {problem}. Free some space, on the disk of TMPDIR too.")
-            sys.exit(2)
-        finally:
-            logger.removeHandler(handler)
+    try:
+        app(arguments, prog_name="climsignal")
+    except InputError as problem:
+        console.print(f"Error: {problem}")
+        sys.exit(2)
+    except OSError as problem:
+        if problem.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        console.print(f"Error: {problem}. Free some space, on the disk of TMPDIR too.")
+        sys.exit(2)
+    finally:
+        logger.removeHandler(handler)

@@ -67,11 +67,19 @@ def check_room(data: xr.Dataset, path: str | Path, per_run: bool = False) -> Non
 
 
 def write_dataset(data: xr.Dataset | xr.DataArray, path: str | Path, per_run: bool = False) -> None:
-    """Write `data` in the format that the ending names. For whole or nothing, pass a staged path.
+    """Write an ensemble as NetCDF, Zarr or CSV.
 
-    With `per_run`, `path` is a folder that gets one CMIP-style file for each run.
     Lazy values are computed a slab at a time, on a Dask cluster if one is in use, and only this
     process writes. So memory stays flat, and a worker that dies cannot damage the file.
+
+    Parameters
+    ----------
+    data
+        An ensemble, or one of its variables.
+    path
+        Ends in `.nc`, `.zarr` or `.csv`, which chooses the format. A file that is there is replaced.
+    per_run
+        Make `path` a folder, with one CMIP-style file for each run.
     """
     if isinstance(data, xr.DataArray):
         from climsignal.data.reading.stores import as_dataset  # Writing a Dataset needs no reader.

@@ -4,15 +4,12 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from climsignal.runtime.spelling import for_the_caller
-
 logger = logging.getLogger("climsignal")
 _listeners: list[list[str]] = []
 
 
 def notify(message: str) -> None:
     """Say something that affects how a result must be read, such as a run left out."""
-    message = for_the_caller(message)
     if not any(message in heard for heard in _listeners):
         logger.warning(message)
     for heard in _listeners:

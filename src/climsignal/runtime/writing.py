@@ -4,19 +4,20 @@ import errno
 import filecmp
 import json
 import math
+import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 from climsignal.runtime.errors import InputError
+from climsignal.runtime.manifest import LONGEST_NAME, Manifest, beside, is_single, manifest_path
 from climsignal.runtime.notices import notify
-from climsignal.runtime.ownership import MANIFEST, files_in, recognise, write_manifest
 
 # The lock library may delete its file on release, so a second file says whose the work folder is.
 _LOCK, _MARKER = ".climsignal-lock", ".climsignal-work"
@@ -27,15 +28,25 @@ def check_target(
     target: str | Path, overwrite: bool, inputs: Iterable[str | Path] = (), *, kind: str
 ) -> None:
     """Refuse a target whose replacement would lose an input, or anything but an earlier result of `kind`."""
+    try:
+        _check_target(target, overwrite, inputs, kind)
+    except (OSError, RuntimeError) as cause:  # A loop of links is a RuntimeError before Python 3.13.
+        problem = getattr(cause, "strerror", cause)
+        raise InputError(f"Cannot write {target}: {problem}. Choose another --out.") from cause
+
+
+def _check_target(target: str | Path, overwrite: bool, inputs: Iterable[str | Path], kind: str) -> None:
     place = Path(target).resolve()
+    if Path.cwd().is_relative_to(place):
+        raise InputError(f"{target} is or holds the current folder. Give --out a new folder of its own.")
+    if max(len(os.fsencode(part)) for part in place.parts) > LONGEST_NAME:
+        raise InputError(f"{target} has a name of over {LONGEST_NAME} bytes. Choose a shorter --out.")
     work = _work_folder(place)
     for path in inputs:
         if Path(path).exists() and any(
             Path(path).resolve().is_relative_to(folder) for folder in (place, work)
         ):
             raise InputError(f"Writing {target} would replace the input {path}. Choose another --out.")
-    if Path.cwd().is_relative_to(place):
-        raise InputError(f"{target} is or holds the current folder. Give --out a new folder of its own.")
     if not _is_vacant(work) and not any((work / name).exists() for name in (_MARKER, _LOCK)):
         raise InputError(
             f"Unfinished work would go in {work}, which holds other files. "
@@ -43,16 +54,21 @@ def check_target(
         )
     if _is_vacant(place):
         return
-    earlier = recognise(place)
+    earlier = Manifest.read(manifest_path(place))
     if earlier is None:
         raise InputError(
             f"{target} already exists and is not a climsignal result, so it is never replaced. "
-            "Choose another --out."
+            "Choose another --out, or move or delete it."
         )
     if kind != earlier.kind:
         raise InputError(
             f"{target} already exists and holds another kind of result ({earlier.kind}, not {kind}), "
             "so it is never replaced. Choose another --out."
+        )
+    if is_single(place) and earlier.changed(place):
+        raise InputError(
+            f"{target} has been changed since climsignal wrote it, so it is never replaced. "
+            "Choose another --out, or move or delete it."
         )
     if not overwrite:
         raise InputError(f"{target} already exists. Choose another --out, or add --overwrite to replace it.")
@@ -69,7 +85,7 @@ def staged(
 ) -> Iterator[Path]:
     """Yield a path, not yet created, that becomes `target` if the block succeeds.
 
-    It replaces only a result of the same `kind`, and keeps any files that the user put inside that.
+    It replaces only a result of the same `kind`, and keeps any files that the user added or changed there.
     Its parent is a private work folder, where checkpoints belong. With `resumable`, that folder
     outlives a failure, and the next attempt at the same target finds it as it was left.
     """
@@ -77,7 +93,7 @@ def staged(
     check_target(target, overwrite, inputs, kind=kind)
     place = Path(target).resolve()
     work = _work_folder(place)
-    draft, replaced = work / f"draft{place.suffix}", work / "replaced" / place.name
+    draft, replaced = work / f"draft{place.suffix[:20]}", work / "replaced" / place.name
     with _locked(work, target):
         _retire(replaced, place)  # An earlier attempt may have been killed between its renames.
         _clear(work, draft if resumable else None)
@@ -85,8 +101,9 @@ def staged(
             check_target(target, overwrite, inputs, kind=kind)
             with _full_disk_explained(target, work):
                 yield draft
-                if draft.is_dir() and not (draft / ".zgroup").exists():
-                    write_manifest(draft, kind)
+                manifest = Manifest.of(draft, kind)
+                if not is_single(draft):
+                    manifest.write(manifest_path(draft))
             check_target(target, overwrite, inputs, kind=kind)
         except BaseException:
             _clear(work, draft if resumable else None)
@@ -95,6 +112,8 @@ def staged(
             replaced.parent.mkdir()
             place.rename(replaced)
         draft.replace(place)
+        if is_single(place):
+            manifest.write(manifest_path(place))
         _retire(replaced, place)
         _clear(work)
 
@@ -124,7 +143,7 @@ def _is_full(folder: Path) -> bool:
 
 
 def _work_folder(place: Path) -> Path:
-    return place.with_name(place.name + ".partial")
+    return beside(place, "{}.partial")
 
 
 def _is_vacant(path: Path) -> bool:
@@ -171,29 +190,29 @@ def _retire(replaced: Path, place: Path) -> None:
     """Move the user's files from a replaced result into the new one, and delete the rest."""
     if replaced.exists() and not place.exists():
         replaced.rename(place)
-    elif replaced.is_dir():
-        earlier = recognise(replaced)
-        for file in files_in(replaced):
-            if not earlier or file not in earlier.files:
-                _keep(file, place / file.relative_to(replaced) if place.is_dir() else place)
+    elif replaced.is_dir() and not is_single(replaced):
+        earlier = Manifest.read(manifest_path(replaced)) or Manifest("", {})
+        for file in earlier.changed(replaced):
+            _keep(file, place / file.relative_to(replaced) if place.is_dir() else place)
     if replaced.parent.exists():
         # Renamed first, so that a kill cannot leave half a result whose files pass for the user's.
         _remove(replaced.parent.rename(replaced.parent.with_name("discarded")))
 
 
 def _keep(file: Path, home: Path) -> None:
-    if (
-        home.is_file()
-        and file.is_file()
-        and (file.name == MANIFEST or filecmp.cmp(file, home, shallow=False))
-    ):
+    if home.is_file() and file.is_file() and filecmp.cmp(file, home, shallow=False):
         return
-    if home.exists():
-        names = (home.with_stem(f"{home.stem}.kept-{number}") for number in count(1))
-        taken, home = home, next(name for name in names if not name.exists())
-        notify(f"The new result has its own {taken.name}, so the earlier one is kept as {home}.")
-    home.parent.mkdir(parents=True, exist_ok=True)
-    file.rename(home)
+    if (kept := keep_as(file, home)) != home:
+        notify(f"The new result has its own {home.name}, so the earlier one is kept as {kept}.")
+
+
+def keep_as(path: Path, home: Path) -> Path:
+    """Move `path` to `home`, or to `NAME.kept-1.EXT` or the next such name that is free."""
+    others = (home.with_stem(f"{home.stem}.kept-{number}") for number in count(1))
+    free = next(name for name in chain([home], others) if not os.path.lexists(name))
+    free.parent.mkdir(parents=True, exist_ok=True)
+    path.rename(free)
+    return free
 
 
 def _remove(path: Path) -> None:

@@ -16,7 +16,15 @@ _LONGEST_SIDE_DEGREES = 0.25
 
 
 def box(south: float, north: float, west: float, east: float) -> shapely.Geometry:
-    """The box that runs east from `west` to `east`, in either longitude range: 160 to -150 spans 50°."""
+    """The outline of a box in latitude and longitude.
+
+    Parameters
+    ----------
+    south, north
+        In degrees north.
+    west, east
+        In degrees east, in either range. The box runs east from `west`, so 160 to -150 spans 50°.
+    """
     if not -90 <= south < north <= 90:
         raise InputError(
             f"A box cannot run from latitude {south:g} to {north:g}. "

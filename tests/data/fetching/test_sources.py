@@ -196,6 +196,7 @@ def test_arise_brings_injection_and_control_under_cesms_names(mirror, netcdf, ou
     for experiment, (name, rain) in cases.items():
         fields = [("atm", "cam", variable, "m/s", value / 86_400_000) for variable, value in rain.items()]
         fields += [("atm", "cam", "TREFHT", "K", 288), ("lnd", "clm2", "TSA", "K", 282)]
+        fields += [("lnd", "clm2", "RR", "gC/m^2/s", 1e-6)]
         for component, model, variable, units, value in fields:
             body = netcdf(maps(variable, units, value, 2035, month_offset=1, day=1))
             for case in (f"{name}.{member:03}" for member in range(1, 7)):
@@ -203,7 +204,7 @@ def test_arise_brings_injection_and_control_under_cesms_names(mirror, netcdf, ou
                 mirror.files[f"{folder}/month_1/{case}.{model}.h0.{variable}.203501-203512.nc"] = body
                 mirror.files[f"{folder}/day_1/{case}.{model}.h1.{variable}.20350101-20351231.nc"] = b"-"
     with pytest.raises(
-        InputError, match=r"no monthly variable 'snow'\. Choose from: PRECC, PRECT, TREFHT, TSA"
+        InputError, match=r"no monthly variable 'snow'\. Choose from: PRECC, PRECT, RR, TREFHT, TSA"
     ):
         fetch("arise", out, Selection(["snow"]))
     assert len(fetch("arise", out, Selection(["tas", "pr", "TSA"], members=2))) == 14
@@ -236,7 +237,7 @@ def test_forcing_comes_out_as_the_reference_table(mirror, shared_data, out):
     )
     mirror.files[RCMIP] = rcmip.to_csv().encode()
     pd.testing.assert_frame_equal(
-        read_forcing(*fetch("forcing", out)), reference.assign(erf_aerosol_wm2=-1.25)
+        read_forcing(*fetch("forcing", out)), reference.assign(erf_aerosol_wm2=-1.25, erf_solar_wm2=1.0)
     )
 
     mirror.files[RCMIP] = rcmip.drop("rcp60").to_csv().encode()

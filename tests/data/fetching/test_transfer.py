@@ -23,7 +23,7 @@ def downloader(mirror, tmp_path):
 
 
 def files_in(folder):
-    return [path for path in folder.rglob("*") if path.is_file()]
+    return [path for path in folder.rglob("*") if path.is_file() and path.parent.name != ".manifests"]
 
 
 @pytest.mark.parametrize("fault", FAULTS)
@@ -66,6 +66,17 @@ def test_what_is_there_is_kept_and_outlives_a_failed_renewal(mirror, tmp_path):
     assert path.read_bytes() == CONTENT
     fetch("gpcp", tmp_path, overwrite=True)
     assert path.read_bytes().endswith(b"another month")
+
+
+def test_a_renewal_keeps_a_file_that_the_user_changed(mirror, tmp_path):
+    (path,) = fetch("gpcp", tmp_path)
+    mirror.files[GPCP] = CONTENT + b"another month"
+    fetch("gpcp", tmp_path, overwrite=True)
+    assert not (tmp_path / "kept").exists()
+    path.write_bytes(CONTENT + b"my variable")
+    fetch("gpcp", tmp_path, overwrite=True)
+    assert path.read_bytes().endswith(b"another month")
+    assert (tmp_path / "kept" / "gpcp" / path.name).read_bytes().endswith(b"my variable")
 
 
 def test_a_store_appears_whole_and_resumes_where_it_stopped(mirror, downloader):

@@ -13,6 +13,16 @@ from climsignal.runtime.progress import track
 _BUCKET = "https://ncar-cesm2-arise.s3.us-east-2.amazonaws.com"
 _USUAL_EXPERIMENTS = ("ARISE-SAI-1.5", "CESM2-WACCM-SSP245")
 _COMPONENTS = ("atm", "lnd")
+# Other sources' names for a variable may mean something else in CESM, whose RR is root respiration.
+_CESM_NAMES = {
+    "tas": "TREFHT",
+    "tasmax": "TREFHTMX",
+    "tasmin": "TREFHTMN",
+    "tos": "SST",
+    "pr": "PRECT",
+    "orog": "PHIS",
+    "sftlf": "LANDFRAC",
+}
 
 
 def arise_files(downloader: Downloader, selection: Selection) -> list[Item]:
@@ -54,9 +64,9 @@ def _monthly_files(bucket: Bucket, case: str) -> dict[str, dict[str, Remote]]:
 
 def _spellings(held: list[str], selection: Selection, source: str) -> list[str]:
     """CESM's names for the variables. A sum that the case lacks, such as `pr`, is fetched as its parts."""
-    known = {canonical_name(name) for name in held}
     asked: list[str] = []
     for name in selection.variables or ["tas"]:
         canonical = canonical_name(name)
-        asked += [name] if canonical in known else SUMS.get(canonical, [name])
-    return spelled_as_in(held, asked, "monthly variable", source, lambda name: canonical_name(name).lower())
+        spelling = name if name in held else _CESM_NAMES.get(canonical, canonical)
+        asked += [spelling] if spelling in held else SUMS.get(canonical, [spelling])
+    return spelled_as_in(held, asked, "monthly variable", source)

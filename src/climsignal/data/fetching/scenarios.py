@@ -20,7 +20,8 @@ _ERF_COLUMNS = {
     "total_anthropogenic": "erf_anthropogenic_wm2",
     "co2": "erf_co2_wm2",
     "volcanic": "erf_volcanic_wm2",
-    "pollution": "erf_aerosol_wm2",
+    "aerosol": "erf_aerosol_wm2",
+    "solar": "erf_solar_wm2",
 }
 
 
@@ -34,7 +35,7 @@ def _join_tables(work: Path) -> None:
     tables = []
     for scenario in SCENARIOS:
         agents = pd.read_csv(work / scenario, index_col="year")
-        agents["pollution"] = agents["aerosol-radiation_interactions"] + agents["aerosol-cloud_interactions"]
+        agents["aerosol"] = agents["aerosol-radiation_interactions"] + agents["aerosol-cloud_interactions"]
         erf = agents.loc[list(_YEARS), list(_ERF_COLUMNS)]
         keys = pd.DataFrame({"scenario": scenario, "year": _YEARS, "co2_ppm": co2.loc[scenario].to_numpy()})
         tables.append(keys.join(erf.astype(float).rename(columns=_ERF_COLUMNS), on="year"))

@@ -16,7 +16,21 @@ _MOST_NAMES_SHOWN = 60
 
 @dataclass(frozen=True)
 class Selection:
-    """What is left empty takes the source's default: `tas`, its usual scenario, every model, one member."""
+    """Which runs `fetch` takes.
+
+    Parameters
+    ----------
+    variables
+        Under any of their names. By default `tas`.
+    scenarios
+        In any spelling. By default the source's usual one, which comes with its historical run.
+    models
+        By default every model.
+    members
+        The most to take of each model. By default one.
+    only
+        `"land"` or `"sea"`, for the Atlas's means over one surface.
+    """
 
     variables: Sequence[str] = ()
     scenarios: Sequence[str] = ()
@@ -32,6 +46,8 @@ def spelled_as_in(
     held = sorted(set(held))
     spellings = {key(name): name for name in held}
     for name in asked:
+        if name not in held and len(alike := [other for other in held if key(other) == key(name)]) > 1:
+            raise InputError(f"In {source}, the {kind} {name!r} could be {' or '.join(alike)}. Name one.")
         if name not in held and key(name) not in spellings:
             more = f" and {len(held) - _MOST_NAMES_SHOWN} more" if len(held) > _MOST_NAMES_SHOWN else ""
             raise InputError(

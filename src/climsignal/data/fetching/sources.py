@@ -173,7 +173,7 @@ def fetch(
     mirror
         The only server to ask, as `mirror/HOST/PATH`. By default `$CLIMSIGNAL_MIRROR`, if that is set.
     overwrite
-        Fetch again what is already there.
+        Fetch again what is already there. A file that was changed since moves to `out/kept`.
     """
     plan = plan_fetch(sources, out, selection, mirror, overwrite)
     for source in plan.items:

@@ -1,5 +1,6 @@
 """Downloads that are retried, and take their final name only when they are whole."""
 
+import filecmp
 import hashlib
 import shutil
 import tempfile
@@ -18,7 +19,10 @@ import tenacity
 from climsignal import __version__
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.limits import require_disk
+from climsignal.runtime.manifest import Manifest
+from climsignal.runtime.notices import notify
 from climsignal.runtime.progress import track
+from climsignal.runtime.writing import keep_as
 
 Parsed = TypeVar("Parsed")
 
@@ -149,10 +153,24 @@ class Downloader:
                 raise _changed_layout(f"The source of {item.path}", cause) from cause
         place = self.folder / item.path
         self._own_folder(str(Path(item.path).parent))
-        if place.is_dir():
+        record, manifest = (
+            self._own_folder(".manifests") / _short_name(item.path),
+            Manifest.of(work / "whole", "fetch"),
+        )
+        earlier = Manifest.read(record)
+        if place.exists() and (earlier is None or earlier.changed(place)):
+            self._keep(place, work / "whole", item.path)
+        elif place.is_dir():
             place.rename(Path(tempfile.mkdtemp(dir=work), "replaced"))
         (work / "whole").replace(place)
+        manifest.write(record)
         shutil.rmtree(work)
+
+    def _keep(self, place: Path, new: Path, name: str) -> None:
+        """Move what a user may have changed out of the source's folder, which is read as a whole."""
+        if not (place.is_file() and new.is_file() and filecmp.cmp(place, new, shallow=False)):
+            kept = keep_as(place, self.folder / "kept" / name)
+            notify(f"{place} may have been changed since it was fetched, so it is kept as {kept}.")
 
     def _write_whole(self, path: Path, write: Callable[[Path], None]) -> None:
         try:
