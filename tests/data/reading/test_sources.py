@@ -168,3 +168,14 @@ def test_variables_that_were_merged_with_different_stamps(files, offset, count):
     ensemble = files.open(merged)
     assert files.series(ensemble).tolist() == list(range(280, 292))
     np.testing.assert_allclose(files.series(ensemble, "pr"), [2] * count + [np.nan] * (12 - count), rtol=1e-6)
+
+
+def test_monthly_streams_that_cfgrib_put_on_two_steps(files):
+    data = files.monthly(stamp=0, bounded=False, name="t2m")
+    data["tp"] = (data["t2m"] * 0 + 0.002).assign_attrs(units="m")
+    step = xr.DataArray([0, 12], {"step": [0, 12]})
+    data = data.assign(t2m=data["t2m"].where(step == 0), tp=data["tp"].where(step == 12))
+    data.coords["valid_time"] = (data["time"] + step / 24).assign_attrs(data["time"].attrs)
+    ensemble = files.open(data)
+    assert files.series(ensemble).tolist() == list(range(280, 292))
+    np.testing.assert_allclose(files.series(ensemble, "pr"), [2] * 12, rtol=1e-6)

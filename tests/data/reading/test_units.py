@@ -211,13 +211,22 @@ def test_a_file_with_no_static_field_says_what_it_has(files):
         (16, 106, "mm/day", 0.005, "too small"),
         (35, -85, "kg m-2 s-1", 4e-8, "look like m/s"),
         (46, 8, "mm", 3, "may be a mean of daily"),
-        (46, 8, "m", 0.08, "too large"),
+        (46, 8, "m", 0.0002, "averaged or summed"),
+        (46, 8, "m", 0.01, "averaged or summed"),
     ],
 )
 def test_rain_that_its_region_cannot_have_is_refused(files, lat, lon, unit, stored, message):
     files.lat, files.lon = lat + np.arange(2.0), lon + np.arange(2.0)
     with pytest.raises(InputError, match=message):
         files.open(files.monthly(name="pr", unit=unit, values=stored))
+
+
+def test_metres_in_a_regions_months_are_read_only_where_one_period_fits(files):
+    files.lat, files.lon = 46 + np.arange(2.0), 8 + np.arange(2.0)
+    for number, (metres, kind, rain) in enumerate([(0.002, "", 2), (0.062, "accum", 2), (0.01, "avgad", 10)]):
+        data = files.monthly(count=1, name="tp", unit="m", values=metres)
+        data["tp"].attrs["GRIB_stepType"] = kind
+        assert files.series(files.open(data, f"{number}.nc"), "pr") == pytest.approx(rain)
 
 
 def test_metres_in_steps_of_several_hours_need_their_period(files):

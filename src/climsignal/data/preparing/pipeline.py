@@ -8,7 +8,7 @@ import shapely
 import xarray as xr
 
 from climsignal.data.outlines import read_outlines
-from climsignal.data.periods import annual_mean, season_months, seasonal_mean
+from climsignal.data.periods import annual_mean, is_undeclared, season_months, seasonal_mean
 from climsignal.data.preparing.anomalies import (
     minus_base_mean,
     runs_short_of,
@@ -91,6 +91,8 @@ def prepare(
             part = part.assign({name: field.variable for name, field in fixed.items()})
         if remove_global_mean or target is not None or regions is not None:
             _note_missing_land_fraction(part)
+        if annual and is_undeclared(part):
+            notify("The data have one step a year already, and nothing says which months it holds.")
         if annual:
             part = annual_mean(part)
         if season is not None:

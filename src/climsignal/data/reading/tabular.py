@@ -52,7 +52,7 @@ _ROLES = {"realization": "member", "region": "region"}
 _NOT_DATA = re.compile(r"index|id|row|unnamed.*|n?bnds?|hist_interval|height|lev|expver|number", re.I)
 # Means that tables with a column for each month often add.
 _OF_SEVERAL_MONTHS = re.compile(
-    r"j-d|d-n|djf|mam|jjas?|son|ann\w*|yearly|total|mean|avg|average|win\w*|spr\w*|sum\w*|aut\w*", re.I
+    r"j_d|d_n|djf|mam|jjas?|son|ann\w*|yearly|total|mean|avg|average|win\w*|spr\w*|sum\w*|aut\w*", re.I
 )
 
 
@@ -78,12 +78,12 @@ def _with_a_row_a_month(table: TextTable) -> TextTable:
     months = [heading for heading in table.cells.columns if heading.lower().rstrip(".") in MONTH_NAMES]
     if len(months) < 12 or table.find(HEADINGS["month"]):
         return table
-    means = [heading for heading in table.cells.columns if _OF_SEVERAL_MONTHS.fullmatch(heading)]
+    means = [heading for heading in table.cells.columns if _OF_SEVERAL_MONTHS.fullmatch(column_key(heading))]
     if means:
         notify(f"In {table.path.name}, the months are read, and not the means {', '.join(means)}.")
     units, preamble = table.units.get(months[0], ""), table.preamble
     name = "value" if table.find(_HEADINGS["variable"]) else _named_variable(table) or "value"
-    if {"J-D", "D-N"} <= set(means) and "variable" not in _stated(table):
+    if {"j_d", "d_n"} <= set(map(column_key, means)) and "variable" not in _stated(table):
         # Only GISTEMP's tables have these columns. One with another base says so in its title.
         name, units, preamble = "tas", units or "K", [*preamble, "Anomalies relative to 1951-1980"]
     labels = [heading for heading in table.cells.columns if heading not in (*months, *means)]

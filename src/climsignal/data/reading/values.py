@@ -341,17 +341,18 @@ def _is_summed(field: StoredField) -> bool:
 def _era5_units(field: StoredField) -> str:
     """ERA5's metres are an hour's in its hourly data, and a day's in its monthly means.
 
-    Any other step may hold a sample, a mean or a sum of those hours.
+    Other steps, and months that the user made, may hold a sample, a mean or a sum of those hours.
     """
     if field.timing.frequency == "submonthly":
-        hourly = np.nanmedian(field.timing.days) < 1.5 / 24
-        choices = ["m/h"] if hourly else ["m/h", "m/step"]
+        choices = ["m/h"] if np.nanmedian(field.timing.days) < 1.5 / 24 else ["m/h", "m/step"]
     else:
-        made_from_hours = field.attributes.get("GRIB_stepType") == "accum"
-        choices = ["m/h", "m/day", "m/step"] if made_from_hours else ["m/day"]
-    likely = _likely_rain_units(field, choices) if len(choices) > 1 and field.is_wide else choices
+        monthly_product = str(field.attributes.get("GRIB_stepType")).startswith("avg")
+        choices = ["m/day"] if monthly_product or field.anomaly else ["m/day", "m/h", "m/step"]
+    likely = choices
+    if len(choices) > 1 and (field.is_wide or field.timing.frequency != "submonthly"):
+        likely = _likely_rain_units(field, choices, _LOCAL_RAIN)
     if len(likely) != 1:
-        raise field.refuse("which may be ERA5's metres an hour, or the total over each step.", *choices)
+        raise field.refuse("which names no period. ERA5's hours may have been averaged or summed.", *choices)
     notify(f"{field.name} is in metres, as ERA5's fluxes are, and is read as {likely[0]}.")
     return likely[0]
 
@@ -399,9 +400,12 @@ def _is_running_total(field: StoredField) -> bool:
     return bool(growing.sum() >= 10 * max(1, resets.sum()))
 
 
-def _likely_rain_units(field: StoredField, choices: Sequence[str]) -> list[str]:
-    least, most = _LIKELY_WIDE_RAIN if field.is_wide else (0.5, 12)
-    return [text for text in choices if least < field.mean(field.scaled(_water_scale(field, text))) < most]
+def _likely_rain_units(
+    field: StoredField, choices: Sequence[str], local: tuple[float, float] = (0.5, 12)
+) -> list[str]:
+    least, most = _LIKELY_WIDE_RAIN if field.is_wide else local
+    means = {text: abs(field.mean(field.scaled(_water_scale(field, text)))) for text in choices}
+    return [text for text, mean in means.items() if least < mean < most]
 
 
 def _check_rain(field: StoredField, scale: float | np.ndarray) -> None:
