@@ -20,6 +20,8 @@ FILE_ATTRIBUTES = ("synthetic", "emulator", "emulator_error", "extrapolated_from
 VARIABLE_ATTRIBUTES = ("anomaly", "global_mean_removed")
 """The attributes of a variable that hold `VariableFacts`."""
 UNKNOWN_BASE = "unknown"
+UNDECLARED = {"season_declared": "no"}
+"""The attribute of data with one step a year, if nothing said which months a step holds."""
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,9 @@ import pandas as pd
 import xarray as xr
 
 from climsignal.data import cf
-from climsignal.data.facts import FILE_ATTRIBUTES
+from climsignal.data.facts import FILE_ATTRIBUTES, UNDECLARED
 from climsignal.data.per_run import RunFiles
-from climsignal.data.periods import UNDECLARED, months_attributes
+from climsignal.data.periods import months_attributes
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.limits import require_disk
 from climsignal.runtime.notices import notify

@@ -10,11 +10,9 @@ import xarray as xr
 
 from climsignal.data.assumptions import how_to_assume
 from climsignal.data.axes import annual_axis
+from climsignal.data.facts import UNDECLARED
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import notify
-
-UNDECLARED = {"season_declared": "no"}
-"""The attribute of data with one step a year, if nothing said which months a step holds."""
 
 _MONTH_NAMES = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
 _INITIALS = "".join(name[0] for name in _MONTH_NAMES)

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from climsignal.data.facts import VARIABLE_ATTRIBUTES
+from climsignal.data.facts import UNDECLARED, VARIABLE_ATTRIBUTES
 from climsignal.data.variables import VARIABLES
 from climsignal.emulator.years import MONTHS
 from climsignal.runtime.errors import InputError
 from climsignal.sphere.cells import Cells
 
 COMPARED_ATTRIBUTES = ("units", *VARIABLE_ATTRIBUTES)
-_KEPT_ATTRIBUTES = ("long_name", "standard_name", *COMPARED_ATTRIBUTES)
+_KEPT_ATTRIBUTES = ("long_name", "standard_name", *UNDECLARED, *COMPARED_ATTRIBUTES)
 _WHOLES = {"1": 1.0, "fraction": 1.0, "%": 100.0, "percent": 100.0}
 _ROUNDING = 1e-5
 _MOST_SMALL_VALUES = 20_000

@@ -116,7 +116,7 @@ def test_potential_evaporation_is_converted_and_its_sign_is_not_guessed(
     for given in (path, open_ensemble(path)):
         with pytest.raises(InputError, match=f"--assume {name}:positive=down"):
             open_ensemble(given, name)
-    assert files.series(open_ensemble(path, name, assume=f"{name}:positive=down"), name) == pytest.approx(3)
+    assert files.series(open_ensemble(path, assume=f"{name}:positive=down"), name) == pytest.approx(3)
 
 
 @pytest.mark.parametrize("fill", [-999, -9999, 1e20, 9.96921e36])

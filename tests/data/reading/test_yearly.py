@@ -232,8 +232,8 @@ def test_summers_that_xarray_stamped_with_their_first_day(files):
 def test_a_summer_mean_by_xarray_is_not_called_annual(files, mean, ending):
     monthly = xr.decode_cf(files.monthly(2000, 36, bounded=False, member="r1"))
     summers = mean(monthly.sel(time=monthly["time.season"] == "JJA")).assign_attrs(member="r2")
-    write_dataset(prepare(summers, base=(2000, 2001)), path := files.folder / f"out{ending}")
-    for given in (summers, path, open_ensemble(summers)["tas"]):
+    write_dataset(prepare(summers, base=(2000, 2001)), path := files.folder / f"out_yearly{ending}")
+    for given in (summers, files.save(summers, "tas_yearly.nc"), path, open_ensemble(summers)["tas"]):
         assert summarise(given)["frequency"] == "yearly"
     assert summarise(open_ensemble(path, assume="season=JJA"))["frequency"] == "JJA"
     assert summarise(open_ensemble(path, assume="season=ANN")["tas"])["frequency"] == "annual"

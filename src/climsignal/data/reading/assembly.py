@@ -11,8 +11,8 @@ import numpy as np
 import xarray as xr
 
 from climsignal.data.axes import annual_axis, monthly_axis, simulation_axis
-from climsignal.data.facts import Facts
-from climsignal.data.periods import UNDECLARED, annual_mean, is_undeclared, require_same_months, with_months
+from climsignal.data.facts import UNDECLARED, Facts
+from climsignal.data.periods import annual_mean, is_undeclared, require_same_months, with_months
 from climsignal.data.reading.base_periods import checked_base
 from climsignal.data.reading.joining import Runs
 from climsignal.data.reading.records import FilePiece, RunSeries, StepReader
@@ -113,7 +113,7 @@ def _variable_attributes(runs: Runs) -> dict[str, dict[str, str]]:
             for piece in series.pieces:
                 model = first.setdefault(name, piece)
                 # A table's areas are those of its surface. On a grid, any file may say it for all.
-                for key in (*_MUST_AGREE, *["surface"] * has_named_regions(piece.cells)):
+                for key in (*_MUST_AGREE, "surface") if has_named_regions(piece.cells) else _MUST_AGREE:
                     expected, other = (item.attributes.get(key, "") for item in (model, piece))
                     if expected.replace(" ", "") != other.replace(" ", ""):
                         raise InputError(

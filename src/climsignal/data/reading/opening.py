@@ -11,8 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from climsignal.data.assumptions import assuming
-from climsignal.data.facts import Facts
-from climsignal.data.periods import UNDECLARED
+from climsignal.data.facts import UNDECLARED, Facts
 from climsignal.data.reading.arrays import read_arrays
 from climsignal.data.reading.assembly import READ_PREFIX, Step, are_spoilt, assemble, static_fields
 from climsignal.data.reading.base_periods import checked_base
@@ -138,14 +137,12 @@ def _with_extras(ensemble: xr.Dataset, given: xr.Dataset) -> xr.Dataset:
         ensemble = ensemble.compute(scheduler="synchronous")
     attributes = {key: value for key, value in given.attrs.items() if key not in ("season", *UNDECLARED)}
     ensemble.attrs = attributes | ensemble.attrs
-    if "simulation" not in given.coords or not np.array_equal(
-        np.ravel(given["simulation"]), ensemble["simulation"]
-    ):
+    labels = given.coords.get("simulation")
+    if labels is None or not np.array_equal(np.ravel(labels), ensemble["simulation"]):
         return ensemble
-    dims = given["simulation"].dims
-    extra = [
-        name for name, item in given.coords.items() if item.dims == dims and name not in ensemble.variables
-    ]
+    extra = {name for name, item in given.coords.items() if item.dims == labels.dims} - set(
+        ensemble.variables
+    )
     return ensemble.assign_coords({name: ("simulation", np.ravel(given[name])) for name in extra})
 
 
@@ -174,21 +171,15 @@ def _if_unchanged(data: xr.Dataset, wanted: Wanted | None) -> xr.Dataset | None:
         fields[choice.name] = variable
     chosen = {*static, *(choice.stored for choice in choices)}
     others = {name: field.variable for name, field in data.items() if wanted is None and name not in chosen}
-    return xr.Dataset(
-        fields | others | {name: field.compute() for name, field in static.items()}, data.coords, data.attrs
-    )
+    fixed = {name: field.compute() for name, field in static.items()}
+    return xr.Dataset(fields | others | fixed, data.coords, data.attrs)
 
 
 def _timing_of_ensemble(data: xr.Dataset) -> Timing | None:
     """None unless the runs and the steps are labelled as in `axes`, with no gap and nothing to splice."""
-    labels = dict.fromkeys(("simulation", *RunId._fields), ("simulation",)) | {
-        "time": ("time",),
-        "year": ("time",),
-    }
-    if 0 in data.sizes.values() or any(
-        name not in data.coords or data[name].dims != dims for name, dims in labels.items()
-    ):
-        return None
+    for dim, names in {"simulation": ("simulation", *RunId._fields), "time": ("time", "year")}.items():
+        if any(name not in data.coords or data[name].dims != (dim,) for name in names) or not data.sizes[dim]:
+            return None
     runs = list(map(RunId, *(data[name].values.astype(str).tolist() for name in RunId._fields)))
     if len(set(data["simulation"].values) - {""}) < len(runs) or {run.history for run in runs} & set(runs):
         return None
@@ -207,9 +198,11 @@ def _has_ensemble_cells(data: xr.Dataset, static: Mapping[str, xr.Variable]) -> 
     if not {"area", "lat", "lon"} <= set(data.coords) or data["area"].attrs.get("units", "m2") != "m2":
         return False
     space = data["area"].dims
+    others = set(data.dims) - {"bnds", *space}
     if (
         not space
-        or set(data.dims) - {"bnds", *space} != {"simulation", "time"}
+        or not data["area"].size
+        or others != {"simulation", "time"}
         or "time_bnds" in data.variables
     ):
         return False

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from climsignal.data.assumptions import assumed
-from climsignal.data.periods import UNDECLARED
+from climsignal.data.facts import UNDECLARED
 from climsignal.data.reading.grids import check_places, named_regions, nowhere, rectilinear, scattered
 from climsignal.data.reading.runs import CESM_VARIABLES
 from climsignal.data.reading.space import (

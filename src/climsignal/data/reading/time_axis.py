@@ -8,7 +8,8 @@ import numpy as np
 import xarray as xr
 
 from climsignal.data.assumptions import assumed
-from climsignal.data.periods import UNDECLARED, months_attributes
+from climsignal.data.facts import UNDECLARED
+from climsignal.data.periods import months_attributes
 from climsignal.data.reading.runs import CESM_VARIABLES, cesm_case
 from climsignal.data.reading.stores import attribute, is_cf_axis, numbers, texts
 from climsignal.data.reading.timing import (
@@ -217,7 +218,8 @@ def _stated_frequency(dataset: xr.Dataset, path: Path) -> Frequency | None:
     stated = attribute(dataset, "frequency", "time_period_freq", "time_coverage_resolution").lower()
     words = [stated, attribute(dataset, "table_id").lower()]
     if not stated.startswith(("day_", "hour_", "month_")):
-        words += re.split(r"[._ ]", path.stem.lower())
+        # A name may say "yearly" of one season a year.
+        words += set(re.split(r"[._ ]", path.stem.lower())) - {"year", "yearly"}
     found = (key for key, pattern in _FREQUENCIES.items() for word in words if re.fullmatch(pattern, word))
     return next(found, None)
 

@@ -151,7 +151,7 @@ def _quantity(field: StoredField) -> Quantity | None:
         return quantity
     if is_potential_evaporation(field.name, field.attributes):
         # One that was not asked for must not stop the others from being read.
-        usable = field.choice.asked or field.mean(field.sample[1]) >= 0
+        usable = field.choice.asked or "positive" in field.attributes or field.mean(field.sample[1]) >= 0
         return "evaporation" if usable and _is_water(units) else None
     description = str(field.attributes.get("long_name", "")).lower()
     if quantity == "precipitation":

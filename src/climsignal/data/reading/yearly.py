@@ -32,7 +32,7 @@ _SEASON_IN_TITLE = re.compile(
     r"(?<![A-Za-z])(?:DJF|MAM|JJAS?|SON)(?![A-Za-z])|^(?:djf|jjas?)(?= |$)"
     r"|(?i:\b(?:summer|winter|spring|autumn)(?= \(|[ -](?:mean|average|temp|precip|rain)))"
 )
-_ANNUAL = re.compile(r"(?<![a-z])(ann(ual)?|yearly|yr|year(mon)?(?=mean|avg))(mean|avg|ave)?(?![a-z])", re.I)
+_ANNUAL = re.compile(r"(?<![a-z])(ann(ual)?|yr|year(mon)?(?=mean|avg))(mean|avg|ave)?(?![a-z])", re.I)
 # What CDO and NCO leave in `history`. The lookarounds keep file names, such as t_yearmean.nc, out.
 _AVERAGED = re.compile(r"(?<!\S)-?((yearmon|year|seas|timsel|tim)(mean|avg|sum|min|max)|ncra)(?![^\s,])")
 _SELECTED = re.compile(
