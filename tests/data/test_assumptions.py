@@ -44,3 +44,10 @@ def test_assumptions_take_effect(table):
 def test_the_command_line_refuses_a_misspelt_key_before_reading(cli, table):
     outcome = cli("inspect", table, "--assume", "tp:unit=m/h")
     assert outcome.code == 2 and "Assumed" not in outcome.err and not outcome.out
+
+
+def test_prepare_writes_nothing_under_an_assumption_that_matches_nothing(cli, table):
+    outcome = cli(
+        "prepare", table, "--assume", "rain:units=mm/month", "--out", out := table.with_name("out.nc")
+    )
+    assert outcome.code == 2 and "matches no file" in outcome.err and not out.exists()

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from climsignal.cli.options import Files, parse_names
+from climsignal.data.assumptions import require_used
 from climsignal.data.facts import VariableFacts
 
 app = typer.Typer()
@@ -23,6 +24,7 @@ def inspect(
     from climsignal.data.reading import summarise
 
     summary = summarise(files, parse_names(var))
+    require_used()
     typer.echo(json.dumps(summary, indent=2) if as_json else _in_words(summary))
 
 

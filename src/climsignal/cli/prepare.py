@@ -27,7 +27,7 @@ def prepare(
         float | None, typer.Option(metavar="DEGREES", help="Regrid conservatively: 4 gives 45×90.")
     ] = None,
     regions: Annotated[
-        Path | None, typer.Option(metavar="GEOJSON", help="Area means over these outlines.")
+        Path | None, typer.Option(metavar="FILE", help="Area means over these outlines, or `countries`.")
     ] = None,
     box: Annotated[
         list[str] | None,

@@ -65,7 +65,12 @@ def assuming(texts: str | Iterable[str] | None, inherit: bool = True) -> Iterato
         yield
     finally:
         _current.reset(token)
-    for item in added:
+    require_used(added)
+
+
+def require_used(assumptions: Iterable[_Assumption] | None = None) -> None:
+    """Refuse an assumption that has applied to nothing. A command calls it once it has read all its data."""
+    for item in _current.get() if assumptions is None else assumptions:
         if not item.used and item.key != "repeats":
             lacking = "data with one step a year" if item.key in _ON_REQUEST else "file or variable"
             raise InputError(

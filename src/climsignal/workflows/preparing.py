@@ -7,6 +7,7 @@ from typing import Any
 import shapely
 import xarray as xr
 
+from climsignal.data.assumptions import require_used
 from climsignal.data.outlines import read_outlines
 from climsignal.data.output import check_ending, check_room, write_dataset
 from climsignal.data.preparing import prepare
@@ -63,6 +64,7 @@ def prepare_files(
     outlines = _outlines(regions, boxes or {})
     with collect_notices() as notices, cluster(scheduler):
         prepared = prepare(files, variables=variables, regions=outlines, static=static, **steps)
+        require_used()
         check_room(prepared, out, per_run)
         settings = {"variables": variables, "regions": regions, "boxes": boxes, "static": static, **steps}
         record = {**provenance(settings, inputs), "notices": notices}
