@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.forced_response import DATA
 from climsignal import Indicator, open_ensemble
-from climsignal.indicator.metrics import fit_metrics
+from climsignal.indicator.validation.scores import fit_metrics
 
 _CMIP5: dict[str, Any] = {"variables": "tas", "years": (1920, 2099)}
 _BY_MODEL: dict[str, Any] = {"folds": 4, "split": "model"}

@@ -10,11 +10,9 @@ from captum.attr import LRP
 from torch import Tensor, nn
 
 from benchmarks.harness import Comparison, Timing, measure, of_matrix_peak, target
-from climsignal.indicator.classes import class_centres, encode_years
-from climsignal.indicator.ensemble import NetworkEnsemble
 from climsignal.indicator.explaining.relevance import attribute
 from climsignal.indicator.indicator import Indicator
-from climsignal.indicator.networks import Head
+from climsignal.indicator.networks import Head, NetworkEnsemble, class_centres, encode_years
 from climsignal.indicator.training import barnes2020 as paper
 from climsignal.sphere.cells import regular_grid
 from climsignal.synthetic.earth import SyntheticEarth

@@ -3,7 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from climsignal.indicator.classes import class_centres, decode_years, encode_years
+from climsignal.indicator.networks import class_centres, decode_years, encode_years
 
 CENTRES = class_centres(1920, 2099)
 

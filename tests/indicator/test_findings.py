@@ -8,7 +8,7 @@ import xarray as xr
 
 from climsignal.data.reading import open_ensemble
 from climsignal.indicator.indicator import Indicator
-from climsignal.indicator.metrics import fit_metrics, run_metrics
+from climsignal.indicator.validation.scores import fit_metrics, run_metrics
 from climsignal.report.indicator import panels, wording
 from climsignal.runtime.notices import collect_notices
 

@@ -9,7 +9,7 @@ from climsignal.data.facts import Facts
 from climsignal.data.reading import open_ensemble
 from climsignal.indicator.extraction.extract import extract
 from climsignal.indicator.indicator import Indicator
-from climsignal.indicator.metrics import fit_metrics
+from climsignal.indicator.validation.scores import fit_metrics
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import collect_notices
 

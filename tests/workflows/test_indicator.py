@@ -11,7 +11,7 @@ from climsignal.sphere.cells import regular_grid
 from climsignal.synthetic.earth import SyntheticEarth
 from climsignal.synthetic.files import write_glens_like
 from climsignal.synthetic.scenarios import synthetic_forcing
-from climsignal.workflows.indicator import fit_ensemble
+from climsignal.workflows.indicator import fit_and_report
 
 
 @pytest.fixture(autouse=True)
@@ -80,7 +80,9 @@ def test_raw_monthly_glens_files_need_no_preparation(cli, tmp_path):
 
 
 def test_a_lone_run_shows_no_skill(short_run, tmp_path):
-    report = fit_ensemble(Indicator(recipe="barnes2020", networks=2, epochs=50), short_run, tmp_path / "out")
+    report = fit_and_report(
+        Indicator(recipe="barnes2020", networks=2, epochs=50), short_run, tmp_path / "out"
+    )
     metrics, results = read(tmp_path / "out")
     assert "skill is not measured" in report.finding
     assert (metrics["test_mae_years"], metrics["interval90_coverage"], metrics["synthetic"]) == (
@@ -112,7 +114,7 @@ def test_what_would_fail_the_analysis_is_refused_before_training(
     monkeypatch.setattr("climsignal.indicator.trained.train", lambda *_: pytest.fail("It trained."))
     observations = [short_run.isel(time=observed)] if observed else []
     with pytest.raises(InputError, match=message):
-        fit_ensemble(Indicator(), short_run, tmp_path / "out", observations, explain=explain)
+        fit_and_report(Indicator(), short_run, tmp_path / "out", observations, explain=explain)
 
 
 @pytest.mark.parametrize(
@@ -126,7 +128,7 @@ def test_what_would_fail_the_analysis_is_refused_before_training(
 def test_a_bad_control_is_refused_before_training(short_run, monkeypatch, tmp_path, spoil, message):
     monkeypatch.setattr("climsignal.indicator.trained.train", lambda *_: pytest.fail("It trained."))
     with pytest.raises(InputError, match=message):
-        fit_ensemble(Indicator(), short_run, tmp_path / "out", control=spoil(short_run))
+        fit_and_report(Indicator(), short_run, tmp_path / "out", control=spoil(short_run))
 
 
 def test_absurd_years_are_refused(cli, tmp_path):

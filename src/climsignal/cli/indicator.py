@@ -1,4 +1,4 @@
-"""`climsignal indicator fit`, `apply` and `extract`."""
+"""`climsignal indicator fit`, `apply`, `extract` and `attribute`."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -9,6 +9,7 @@ from typer.core import TyperCommand
 from climsignal.cli.options import (
     Device,
     Files,
+    Forcing,
     OutFolder,
     Overwrite,
     Seed,
@@ -27,7 +28,9 @@ Explain = Annotated[
 ]
 Regions = Annotated[
     Path | None,
-    typer.Option(metavar="GEOJSON", help="Outlines: to draw regional data, or to follow relevance in."),
+    typer.Option(
+        metavar="GEOJSON", help="Outlines: to bring grids to regional runs, and to follow relevance in."
+    ),
 ]
 Since = Annotated[
     str | None,
@@ -83,7 +86,7 @@ def fit(
 ) -> None:
     """Train networks to tell the year of a map, test them on held-out runs, and map what they look at."""
     from climsignal.indicator.indicator import Indicator
-    from climsignal.workflows.indicator import fit_files
+    from climsignal.workflows.indicator import fit_and_report
 
     indicator = Indicator(
         variables=parse_names(var),
@@ -100,7 +103,7 @@ def fit(
         seed=seed,
         device=device,
     )
-    report = fit_files(
+    report = fit_and_report(
         indicator, files, out, obs or [], control, regions, explain or [], overwrite, _span(since, "--since")
     )
     print_finding(report.finding, out)
@@ -194,7 +197,7 @@ def extract(
 ) -> None:
     """Separate the forced response from internal variability in each record, and attribute it."""
     spans = {"years": _span(years, "--years"), "trend": _span(trend, "--trend")}
-    from climsignal.workflows.extraction import extract_files
+    from climsignal.workflows.indicator import extract_files
 
     choices = {
         "variables": parse_names([var] if var else []),
@@ -203,3 +206,32 @@ def extract(
         **spans,
     }
     print_finding(extract_files(files, obs, natural or [], regions, out, overwrite, **choices).finding, out)
+
+
+@app.command()
+def attribute(
+    files: Annotated[
+        list[str],
+        typer.Argument(metavar="FILE...", help="Records of global temperature: series, or grids with gaps."),
+    ],
+    out: OutFolder,
+    var: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The variable or column, if that is unclear.")
+    ] = None,
+    period: Annotated[
+        str | None, typer.Option(metavar="FIRST:LAST", help="Years of the headline; else the last ten.")
+    ] = None,
+    emulator: Annotated[
+        str, typer.Option(metavar="MODEL", help="Of five or more families of climate models.")
+    ] = "builtin:cmip6",
+    forcing: Forcing = None,
+    scenario: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The one that happened; else the only one, or ssp245.")
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Say how much of the observed warming is human, in K. It needs no runs."""
+    choices = {"variables": var, "period": _span(period, "--period"), "scenario": scenario}
+    from climsignal.workflows.attribution import attribute_files
+
+    print_finding(attribute_files(files, out, emulator, forcing, overwrite, **choices).finding, out)

@@ -10,15 +10,14 @@ import xarray as xr
 
 from climsignal.indicator.dating import date_maps
 from climsignal.indicator.detection import detect
-from climsignal.indicator.ensemble import NetworkEnsemble
 from climsignal.indicator.explaining.cases import explain_years
 from climsignal.indicator.explaining.composites import ACCURATE_YEARS, composites, relevance_percentiles
-from climsignal.indicator.explaining.faithfulness import faithfulness
+from climsignal.indicator.explaining.relevance import faithfulness
 from climsignal.indicator.folds import group_names
 from climsignal.indicator.inputs.layout import YearlyMaps
+from climsignal.indicator.networks import NetworkEnsemble
 from climsignal.indicator.settings import Years, listed, span_text
-from climsignal.indicator.trained import FitData, TrainedIndicator
-from climsignal.indicator.training.recipes import train_on_shuffled_years
+from climsignal.indicator.trained import FitData, TrainedIndicator, train_on_shuffled_years
 from climsignal.indicator.validation import baselines
 from climsignal.indicator.validation.scores import (
     by_chance,

@@ -9,8 +9,8 @@ import xarray as xr
 from climsignal.indicator.folds import NEVER_HELD_OUT
 from climsignal.indicator.inputs.alignment import REFERENCE_YEARS, covers
 from climsignal.indicator.inputs.layout import FeatureLayout, YearlyMaps
+from climsignal.indicator.series import detrended
 from climsignal.indicator.settings import IndicatorSettings, Years, listed, span_text
-from climsignal.indicator.smoothing import detrended
 from climsignal.indicator.trained import TrainedIndicator
 from climsignal.indicator.validation import unforced
 from climsignal.runtime.errors import InputError
@@ -104,9 +104,9 @@ def _reference_periods(
                 return period
         return None
 
-    own = [common([years]) for years in records]
-    shared = common([years for years, period in zip(records, own, strict=True) if period])
-    return [period and (shared or period) for period in own]
+    each = [common([years]) for years in records]
+    shared = common([years for years, period in zip(records, each, strict=True) if period])
+    return [period and (shared or period) for period in each]
 
 
 def _can_test(years: np.ndarray, period: Years) -> bool:

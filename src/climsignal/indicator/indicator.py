@@ -1,17 +1,15 @@
 """Date a map by the forced change that it shows, and explain the date."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
-import shapely
 import torch
 import xarray as xr
 
 from climsignal.data.facts import Facts
-from climsignal.data.outlines import read_outlines
 from climsignal.data.reading import RunsLike
 from climsignal.indicator.analysis import analyse_fit, analyse_runs, explained
 from climsignal.indicator.dating import date_maps
@@ -19,7 +17,7 @@ from climsignal.indicator.detection import check_control, check_since, detect
 from climsignal.indicator.explaining.cases import explain_years
 from climsignal.indicator.explaining.relevance import attribute
 from climsignal.indicator.inputs.layout import FeatureLayout, InputField, YearlyMaps
-from climsignal.indicator.inputs.records import as_records, as_runs
+from climsignal.indicator.inputs.runs import RegionsLike, as_outlines, as_records, as_runs
 from climsignal.indicator.inputs.selection import check_explained, read_named, select
 from climsignal.indicator.settings import IndicatorSettings, Recipe, Years, checked_span, make_settings
 from climsignal.indicator.trained import FitData, TrainedIndicator, fit_indicator
@@ -83,9 +81,18 @@ class Indicator:
         device: str = "auto",
     ) -> None:
         self.settings = make_settings(
-            **{"variables": variables, "seasons": seasons, "years": years, "scenario": scenario},
-            **{"base": base, "remove_global_mean": remove_global_mean, "recipe": recipe, "epochs": epochs},
-            **{"networks": networks, "folds": folds, "split": split, "seed": seed},
+            variables=variables,
+            seasons=seasons,
+            years=years,
+            scenario=scenario,
+            base=base,
+            remove_global_mean=remove_global_mean,
+            recipe=recipe,
+            epochs=epochs,
+            networks=networks,
+            folds=folds,
+            split=split,
+            seed=seed,
         )
         self.device = choose_device(device)
         self._trained: TrainedIndicator | None = None
@@ -100,15 +107,26 @@ class Indicator:
         *,
         control: RunsLike | None = None,
         since: Years | None = None,
+        regions: RegionsLike | None = None,
     ) -> Self:
-        """Learn from `runs`. Cells in which `observations` have lasting gaps are left out.
+        """Learn from climate model runs.
 
-        The other arguments are kept for `analyse`. They are checked now, before any training.
+        Parameters
+        ----------
+        runs
+            Of one scenario, or of several if `scenario` chooses.
+        observations
+            Records, or a list of them. Cells in which they have lasting gaps are left out.
+        explain, control, since
+            Kept for `analyse`, and checked now, before any training.
+        regions
+            If the runs are means over regions, their outlines or a GeoJSON file of them. They are saved with
+            the indicator, which then takes maps on any grid. Countries need none.
         """
         runs = as_runs(runs, self.settings.variables)
         variables = self.settings.variables or [str(n) for n, field in runs.items() if "time" in field.dims]
         (facts := Facts.of(runs)).announce("The training runs")
-        selection = select(runs, self.settings, as_records(observations, variables))
+        selection = select(runs, self.settings, as_records(observations, variables), as_outlines(regions))
         unforced = _read_control(control, selection.layout, selection.settings)
         check_since(checked_span(since, "--since"), (selection.maps.years[0], selection.maps.years[-1]))
         self._trained, data = fit_indicator(selection, self.device, facts, _years(explain))
@@ -118,22 +136,29 @@ class Indicator:
     def analyse(
         self,
         control: RunsLike | None = None,
-        regions: str | Path | Mapping[str, shapely.Geometry] | None = None,
+        regions: RegionsLike | None = None,
         explain: int | Sequence[int] = (),
         *,
         since: Years | None = None,
     ) -> xr.Dataset:
         """Every analysis of the runs and observations just fitted, as in the `results.nc` of a fit.
 
-        `explain` names years of the observations, or else of the first run. Relevance is followed through
-        time in each of `regions`. See `detect` for `control` and `since`.
+        Parameters
+        ----------
+        control, since
+            As for `detect`.
+        regions
+            Outlines, or a GeoJSON file of them, in each of which relevance is followed through time.
+        explain
+            Years of the observations, or else of the first run.
         """
         if self._fit_data is None:
             raise InputError("analyse needs the training runs, which are not saved. Call fit first.")
-        outlines = read_outlines(regions) if isinstance(regions, str | Path) else regions
         given = {"control": self._control(control), "explain": _years(explain), "since": since}
         changes: dict[str, Any] = {key: value for key, value in given.items() if value}
-        return analyse_fit(self.trained, replace(self._fit_data, **changes), self.device, outlines)
+        return analyse_fit(
+            self.trained, replace(self._fit_data, **changes), self.device, as_outlines(regions)
+        )
 
     def apply(
         self,
@@ -147,7 +172,19 @@ class Indicator:
         *,
         since: Years | None = None,
     ) -> xr.Dataset:
-        """`predict`, `detect` and `explain` at once, with each run's scores. `seed` redraws the null."""
+        """`predict`, `detect` and `explain` at once, with each run's scores.
+
+        Parameters
+        ----------
+        runs, reference, period
+            As for `predict`.
+        control, since
+            As for `detect`.
+        explain, target
+            The `years` and `target` of `explain`.
+        seed
+            Redraws the null for detection.
+        """
         runs, years = as_runs(runs, self.variables), _years(explain)
         check_explained(years, runs["year"].values)
         unforced, maps = self._control(control), self._aligned(runs, reference, period)
@@ -162,11 +199,17 @@ class Indicator:
 
         Where `may_be_earlier` or `may_be_later` is true, the interval is open at that end.
 
-        A run that covers the base period is measured from its own mean there. Any other is aligned
-        through the training runs' forced change: from the period of its `anomaly` attribute, or else
-        from its own first 20 years. The error of that is in its intervals. A run of another scenario that
-        starts after 2015 cannot be aligned so, and needs a `reference`: an ensemble from whose mean over
-        `period` it is measured. With `period` alone, the runs are anomalies from the climate of those years.
+        Parameters
+        ----------
+        runs
+            One that covers the base period is measured from its own mean there. Any other is aligned through
+            the training runs' forced change: from the period of its `anomaly` attribute, or else from its own
+            first 20 years. The error of that is in its intervals.
+        reference
+            An ensemble from whose mean over `period` the runs are measured. A run of another scenario that
+            starts after 2015 needs one.
+        period
+            The first and last year of that mean. Given alone, the runs are anomalies from those years.
         """
         maps = self._aligned(runs := as_runs(runs, self.variables), reference, period)
         return self._with_facts(date_maps(self.trained, maps, maps.present), runs)
@@ -176,9 +219,16 @@ class Indicator:
     ) -> xr.Dataset:
         """`detection_year`: from when each run's dates stay later than internal variability allows, or NaN.
 
-        The test is one-sided, at 5 %. The year follows the reference period, `detection_reference`. That is
-        `since`, or else the base period, or else the first 20 years that the runs share. Internal
-        variability is that of a long unforced `control`, or else of the training runs.
+        The test is one-sided, at 5 %. The year follows the reference period, `detection_reference`.
+
+        Parameters
+        ----------
+        runs
+            Runs or observations.
+        control
+            A long unforced run, whose internal variability is the null. By default, the training runs'.
+        since
+            The reference period. By default the base period, or else the first 20 years that the runs share.
         """
         runs = as_runs(runs, self.variables)
         maps = self.trained.aligner.align(read_named(self.trained.layout, runs), changes_only=True)
@@ -195,9 +245,16 @@ class Indicator:
         reference: RunsLike | None = None,
         period: Years | None = None,
     ) -> xr.Dataset:
-        """Relevance maps and backward optimisation for those years of each run, along `case`.
+        """Relevance maps and backward optimisation for some maps of each run, along `case`.
 
-        The optimisation aims at `target`, or else at each map's own year.
+        Parameters
+        ----------
+        runs, reference, period
+            As for `predict`.
+        years
+            Those of the maps.
+        target
+            The date that the optimisation aims at. By default, each map's own year.
         """
         maps = self._aligned(runs := as_runs(runs, self.variables), reference, period)
         return self._with_facts(explain_years(self.trained, maps, _years(years), target), runs)
@@ -205,20 +262,37 @@ class Indicator:
     def anomalies(
         self, runs: RunsLike, reference: RunsLike | None = None, period: Years | None = None
     ) -> xr.Dataset:
-        """The maps as `predict` aligns them, less the training runs' base climate: a variable a field."""
+        """The maps as `predict` aligns them, less the training runs' base climate: a variable a field.
+
+        Parameters
+        ----------
+        runs, reference, period
+            As for `predict`.
+        """
         maps = self._aligned(as_runs(runs, self.variables), reference, period)
         values = maps.values - self.trained.baseline_map
         return self.trained.layout.by_name(values, ("simulation", "time")).assign_coords(maps.coords)
 
     def forced_map(self, year: float) -> xr.Dataset:
-        """The training runs' smooth mean in `year`, measured as `anomalies` are."""
+        """The training runs' smooth mean, measured as `anomalies` are.
+
+        Parameters
+        ----------
+        year
+            Within the years trained on.
+        """
         forced = self.trained.climate.forced(np.array([year]))[0]
         return self.trained.layout.by_name(forced - self.trained.baseline_map)
 
     def attribute(self, maps: xr.Dataset, baseline: xr.Dataset) -> xr.Dataset:
-        """The years that each cell adds to the date, from one map of `anomalies` to another.
+        """The years that each cell adds to a date, by integrated gradients (Sundararajan et al. 2017).
 
-        These are integrated gradients (Sundararajan et al. 2017).
+        Parameters
+        ----------
+        maps
+            One map of `anomalies`.
+        baseline
+            Another, or a `forced_map`, from whose date the years are added.
         """
         layout, level = self.trained.layout, self.trained.baseline_map
         end, start = (torch.from_numpy(layout.flatten(each) + level) for each in (maps, baseline))
@@ -226,20 +300,43 @@ class Indicator:
         return layout.by_name(years.numpy(), units="years")
 
     def save(self, folder: str | Path, overwrite: bool = False) -> None:
-        """Write the model to `folder`. The training runs are not saved."""
+        """Write the model, without the training runs.
+
+        Parameters
+        ----------
+        folder
+            Where to.
+        overwrite
+            Whether to replace an indicator that is there.
+        """
         with staged(folder, overwrite, kind="indicator") as draft:
             self.write(draft)
 
     def write(self, folder: Path) -> None:
-        """Like `save`, into a folder that the caller has staged."""
+        """Write the model's files beside others.
+
+        Parameters
+        ----------
+        folder
+            One that the caller has staged.
+        """
         write_model(folder, "indicator", self.trained.to_saved())
 
     @classmethod
-    def load(cls, folder: str | Path) -> Self:
-        """A saved indicator. It dates maps on the CPU, wherever it was trained."""
+    def load(cls, folder: str | Path, regions: RegionsLike | None = None) -> Self:
+        """A saved indicator. It dates maps on the CPU, wherever it was trained.
+
+        Parameters
+        ----------
+        folder
+            That of a fit, or of `save`.
+        regions
+            As for `fit`, if they were not given there.
+        """
         saved, indicator = read_model(folder, "indicator"), cls(device="cpu")
         with refusing_damage(folder):
-            indicator._trained = TrainedIndicator.from_saved(saved)
+            trained = TrainedIndicator.from_saved(saved)
+        indicator._trained = replace(trained, layout=trained.layout.with_outlines(as_outlines(regions)))
         indicator.settings = indicator.trained.settings
         return indicator
 

@@ -1,7 +1,8 @@
-"""Stacks of small classifiers, each with two hidden ReLU layers, evaluated together.
+"""Small classifiers of the decade, each with two hidden ReLU layers, and their ensemble.
 
-Only the first layer sees the grid. What it sends on, before its bias, is the pre-activation. That is linear
-in the map, so paths, sums and noise can be formed on it at a cost that is free of the size of the grid.
+Years are fuzzy decade classes (Barnes et al. 2020, figure 2). Only the first layer sees the grid. What it
+sends on, before its bias, is the pre-activation. That is linear in the map, so paths, sums and noise can be
+formed on it at a cost that is free of the size of the grid.
 """
 
 from dataclasses import dataclass
@@ -10,7 +11,30 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+CLASS_WIDTH_YEARS = 10
+_SPARE_CLASSES = 2
 _VALUES_AT_ONCE = 2**22
+
+
+def class_centres(first_year: int, last_year: int) -> Tensor:
+    """The middle of each decade trained on, and of two more on each side: 1905 to 2115 for 1920–2099."""
+    decades = torch.arange(
+        first_year // CLASS_WIDTH_YEARS - _SPARE_CLASSES, last_year // CLASS_WIDTH_YEARS + _SPARE_CLASSES + 1
+    )
+    return (decades + 0.5) * CLASS_WIDTH_YEARS
+
+
+def encode_years(years: Tensor, centres: Tensor) -> Tensor:
+    """Triangular class memberships, (..., class); each row sums to one.
+
+    The membership-weighted mean of `centres` is the year: 1984 is 0.1 of 1975 and 0.9 of 1985.
+    """
+    return (1 - (years[..., None] - centres).abs() / CLASS_WIDTH_YEARS).clamp(min=0)
+
+
+def decode_years(probabilities: Tensor, centres: Tensor) -> Tensor:
+    """The paper's decoding of (..., class) probabilities, which undoes `encode_years`."""
+    return centres[0] + probabilities @ (centres - centres[0])
 
 
 class Activations(NamedTuple):
@@ -88,3 +112,25 @@ def side_by_side(stacked: Tensor) -> Tensor:
 def in_batches(maps: Tensor) -> tuple[Tensor, ...]:
     """Views of (map, feature) that are small enough to copy freely."""
     return maps.split(max(256, _VALUES_AT_ONCE // maps.shape[1]))
+
+
+@dataclass(frozen=True)
+class NetworkEnsemble:
+    folds: tuple[Networks, ...]
+    centres: Tensor
+
+    def __len__(self) -> int:
+        return sum(map(len, self.folds))
+
+    def only(self, fold: int) -> "NetworkEnsemble":
+        return NetworkEnsemble((self.folds[fold],), self.centres)
+
+    def each(self, maps: Tensor) -> Tensor:
+        """Each network's probabilities for (map, feature), as (network, map, class)."""
+        return torch.cat([fold.probabilities(fold.preactivation(maps)) for fold in self.folds])
+
+    def decode(self, probabilities: Tensor) -> Tensor:
+        return decode_years(probabilities, self.centres)
+
+    def date(self, maps: Tensor) -> Tensor:
+        return self.decode(self.each(maps).mean(0))

@@ -6,25 +6,24 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import shapely
 import torch
 import xarray as xr
 from torch import Tensor
 
 from climsignal.data.facts import Facts
-from climsignal.indicator.classes import class_centres
-from climsignal.indicator.ensemble import NetworkEnsemble
 from climsignal.indicator.folds import NEVER_HELD_OUT, FoldPlan, Grouping, group_names, plan_split
 from climsignal.indicator.inputs.alignment import Aligner
 from climsignal.indicator.inputs.climate import MeanClimate
 from climsignal.indicator.inputs.layout import FeatureLayout, InputField, YearlyMaps
 from climsignal.indicator.inputs.selection import BASE_YEARS, USUAL_BASE, TrainingSelection, check_explained
-from climsignal.indicator.networks import Networks
+from climsignal.indicator.networks import NetworkEnsemble, Networks, class_centres
+from climsignal.indicator.series import internal_variability
 from climsignal.indicator.settings import IndicatorSettings, Years, span_text
-from climsignal.indicator.training.recipes import train
+from climsignal.indicator.training import barnes2020, default
 from climsignal.indicator.training.stack import TrainingMaps
 from climsignal.indicator.validation.intervals import date_bands, offset_errors
 from climsignal.indicator.validation.unforced import UnforcedSample, unforced_sample
-from climsignal.indicator.variability import internal_variability
 from climsignal.learning.saved import SavedModel
 from climsignal.runtime.notices import notify
 from climsignal.sphere.cells import Cells
@@ -80,11 +79,12 @@ class TrainedIndicator:
         settings, cells = self.settings, self.layout.cells
         space = " × ".join(f"{size} {dim}" for dim, size in zip(cells.dims, cells.shape, strict=True))
         zero = f"anomalies from {span_text(settings.base)}" if settings.base else "absolute values"
+        zero += ", global mean removed" if settings.remove_global_mean else ""
+        label = " (synthetic)" if self.facts.synthetic else ""
         groups = {"family": "model families", "model": "models", "member": "members"}[self.grouping]
         return (
-            f"{settings.recipe}, {len(self.ensemble)} networks{' (synthetic)' * self.facts.synthetic}\n"
-            f"  {', '.join(field.name for field in self.layout.fields)} on {space}, as {zero}"
-            f"{', global mean removed' * settings.remove_global_mean}\n"
+            f"{settings.recipe}, {len(self.ensemble)} networks{label}\n"
+            f"  {', '.join(field.name for field in self.layout.fields)} on {space}, as {zero}\n"
             f"  fitted on {len(self.fold_of_group)} {groups} of {settings.scenario or 'one scenario'}, "
             f"{self.years[0]}–{self.years[-1]}"
         )
@@ -146,6 +146,7 @@ class TrainedIndicator:
             "grouping": self.grouping,
             "fold_of_group": self.fold_of_group,
             "facts": self.facts.attributes(),
+            "outlines": {name: shape.wkb_hex for name, shape in (self.layout.outlines or {}).items()},
         }
         return SavedModel(settings, weights, fields)
 
@@ -167,9 +168,10 @@ class TrainedIndicator:
             # Format 1 kept no held-out errors. The half-width of a band is their upper bound.
             offsets, facts = np.ptp(bands[-1], axis=0) / 2, Facts(saved.settings["synthetic"])
         surface = cells.stack(saved.fields["surface"]) if "surface" in saved.fields else None
+        outlines = {name: shapely.from_wkb(wkb) for name, wkb in saved.settings.get("outlines", {}).items()}
         return cls(
             settings,
-            FeatureLayout(cells, fields, cells.stack(saved.fields["used"]).astype(bool), surface),
+            FeatureLayout(cells, fields, cells.stack(saved.fields["used"]).astype(bool), surface, outlines),
             MeanClimate(**part("climate")),
             NetworkEnsemble(folds, class_centres(*settings.years)),
             bands,
@@ -280,3 +282,27 @@ def _held_out_noise(
         (f, unforced_sample(ensemble.only(f), each).preactivations[0])
         for f, each in zip(folds, samples, strict=True)
     ]
+
+
+def train(
+    maps: TrainingMaps, split: FoldPlan, settings: IndicatorSettings, device: torch.device
+) -> list[Networks]:
+    """One `Networks` for each fold."""
+    if settings.recipe == "default":
+        return default.train_default(maps, split, settings.seed, device)
+    return barnes2020.train_barnes2020(maps, split, _epochs(settings), settings.seed, device)
+
+
+def train_on_shuffled_years(
+    maps: TrainingMaps, networks: int, settings: IndicatorSettings, device: torch.device
+) -> Networks:
+    """Networks that each learn from all runs, with each run's years in an order of that network's own."""
+    if settings.recipe == "default":
+        return default.train_shuffled(maps, networks, settings.seed, device)
+    return barnes2020.train_shuffled(maps, networks, _epochs(settings), settings.seed, device)
+
+
+def _epochs(settings: IndicatorSettings) -> int:
+    return settings.epochs or (
+        barnes2020.PRECIPITATION_EPOCHS if "pr" in settings.variables else barnes2020.EPOCHS
+    )

@@ -23,8 +23,8 @@ def fit_ar1(
 def stationary_variance(coefficient: np.ndarray, innovation_variance: np.ndarray) -> np.ndarray:
     """The variance at each step, once the start is forgotten."""
     from_rest = np.zeros_like(innovation_variance)
-    for step, (own, added) in enumerate(zip(coefficient, innovation_variance, strict=True)):
-        from_rest[step] = own**2 * from_rest[step - 1] + added
+    for step, (phi, added) in enumerate(zip(coefficient, innovation_variance, strict=True)):
+        from_rest[step] = phi**2 * from_rest[step - 1] + added
     kept = np.cumprod(coefficient**2, axis=0)
     return from_rest + kept * from_rest[-1] / (1 - kept[-1])
 

@@ -1,7 +1,9 @@
 """Empirical orthogonal functions (EOFs): the eigenvectors of a covariance matrix (Lorenz 1956)."""
 
 import numpy as np
-from scipy.linalg import eigh
+from scipy.linalg import eigh, qr
+
+_OVERSAMPLING, _ITERATIONS = 10, 2
 
 
 def leading_eofs(covariance: np.ndarray, count: int) -> np.ndarray:
@@ -33,3 +35,33 @@ def symmetric_root(covariance: np.ndarray) -> np.ndarray:
     """R = Rᵀ with R R = C. It depends on no choice of EOFs, so like covariances can share their draws."""
     variances, eofs = np.linalg.eigh(covariance)
     return eofs * np.sqrt(variances.clip(min=0)) @ eofs.T
+
+
+def randomised_eofs(samples: np.ndarray, count: int) -> np.ndarray:
+    """Orthonormal (count, place) rows, by falling variance, of (sample, place) anomalies.
+
+    The cost is linear in both sizes. The result is the same on every call, and is exact where
+    `count` comes within ten of the rank.
+    """
+    width = min(count + _OVERSAMPLING, *samples.shape)
+    patterns = _subspace_iteration(samples, width, _ITERATIONS, np.random.default_rng(0))
+    return np.linalg.svd(patterns, full_matrices=False)[0].T[:count]
+
+
+def eof_subspace(samples: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """Orthonormal (place, `count` or fewer) columns that roughly span the leading EOFs, in no order.
+
+    It is quicker than `randomised_eofs`, and exact when `count` is at least the number of samples.
+    """
+    patterns = samples.T if count >= len(samples) else _subspace_iteration(samples, count, 1, random)
+    return qr(patterns, mode="economic", check_finite=False)[0]
+
+
+def _subspace_iteration(
+    samples: np.ndarray, width: int, iterations: int, random: np.random.Generator
+) -> np.ndarray:
+    """(place, width) patterns that tend to the span of the leading EOFs (Halko et al. 2011)."""
+    scores = random.standard_normal((len(samples), width)).astype(samples.dtype)
+    for _ in range(iterations):
+        scores = qr(samples @ (samples.T @ scores), mode="economic", check_finite=False)[0]
+    return samples.T @ scores

@@ -47,9 +47,9 @@ def fit_lim(
 ) -> LinearInverseModel:
     """By ridge regression, from (step, series) records of unit variance that each start with a year."""
     count, cycle = records[0].shape[1], np.sqrt(steps_per_year) * harmonics(steps_per_year, 1)[1:].T
-    states = np.concatenate([with_running_means(one, timescales, steps_per_year)[:-1] for one in records])
-    targets = np.concatenate([one[1:] for one in records])
-    steps = np.concatenate([np.arange(1, len(one)) % steps_per_year for one in records])
+    states = np.concatenate([with_running_means(x, timescales, steps_per_year)[:-1] for x in records])
+    targets = np.concatenate([x[1:] for x in records])
+    steps = np.concatenate([np.arange(1, len(x)) % steps_per_year for x in records])
     size, waves = states.shape[1], cycle.shape[1]
     predictors = np.hstack([states, *(wave[:, None] * states[:, :count] for wave in cycle[steps].T)])
     ridge = np.repeat(
@@ -66,7 +66,7 @@ def fit_lim(
 
     residuals = targets - predictors @ solved
     by_step = (residuals[steps == step] for step in range(steps_per_year))
-    noise = pooled_with_neighbours(np.stack([own.T @ own / len(own) for own in by_step]))
+    noise = pooled_with_neighbours(np.stack([errors.T @ errors / len(errors) for errors in by_step]))
     # Under a ridge, forecasts and residuals are correlated. Drawn apart, they would lack this variance.
     noise += 2 * (ridge * solved.T) @ solved / len(targets)
     covariances = _stationary_covariances(transitions, gain.T @ noise @ gain)

@@ -97,11 +97,11 @@ class Quantiles:
         normal.clamp_(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
         varies = self.slopes[:, :, 0] > 0
         for variable, low, high in self._bounded:
-            own, seen = normal[..., variable, :], values[..., variable, :]
+            deviates, seen = normal[..., variable, :], values[..., variable, :]
             for sign, on_bound in ((-1, seen <= low), (1, seen >= high)):
                 places = (on_bound & varies[..., variable, :]).nonzero(as_tuple=True)
-                edge = sign * own[places]
-                own[places] = sign * math.sqrt(2 / math.pi) / torch.special.erfcx(edge / math.sqrt(2))
+                edge = sign * deviates[places]
+                deviates[places] = sign * math.sqrt(2 / math.pi) / torch.special.erfcx(edge / math.sqrt(2))
         return normal.mul_(varies)
 
     @cached_property

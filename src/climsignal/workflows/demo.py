@@ -63,7 +63,7 @@ def _date_maps(earth: SyntheticEarth, out: Path, seed: int, device: str) -> Repo
         forcing, "high", (1950, 2024), 1, SyntheticModel("Pseudo-observed"), ["tas"], annual=True
     ).runs
     indicator = Indicator("tas", seed=seed, device=device)
-    return indicating.fit_ensemble(
+    return indicating.fit_and_report(
         indicator, runs, out, [observed.assign_coords(simulation=["Pseudo-observations"])]
     )
 

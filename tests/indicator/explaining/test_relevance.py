@@ -6,9 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.indicator import captum_relevance, plain_network
-from climsignal.indicator.ensemble import NetworkEnsemble
 from climsignal.indicator.explaining.relevance import METHODS, PATH_STEPS, attribute, mean_for_each_network
-from climsignal.indicator.networks import Head, Networks
+from climsignal.indicator.networks import Head, NetworkEnsemble, Networks
 from climsignal.indicator.training.stack import head_shapes
 from climsignal.synthetic.planted import PLANTED_COOLING
 

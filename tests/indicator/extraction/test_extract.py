@@ -148,3 +148,72 @@ def test_a_file_with_both_forcings_may_be_given_as_the_natural_runs_too(shared_d
     np.testing.assert_array_equal(apart["scaling_factor"], once["scaling_factor"])
     with pytest.raises(InputError, match="are the forced runs"):
         extract(forced, record, natural=forced)
+
+
+def labelled(runs, scenario):
+    names = [f"{name} {scenario}" for name in runs["simulation"].values]
+    return runs.assign_coords(simulation=names, scenario=("simulation", [scenario] * len(names)))
+
+
+@pytest.mark.parametrize("label", ["hist-nat", "natural-only", "hist-GHG", "historicalMisc", "abrupt-4xCO2"])
+def test_runs_that_lack_some_forcings_are_not_taken_for_the_forced_ones(training, records, found, label):
+    record, partial = (
+        records.isel(simulation=[0]),
+        labelled(training.isel(time=slice(None, None, -1)).assign_coords(training["time"].coords), label),
+    )
+    with pytest.raises(InputError, match="lack some of the forcings"):
+        extract(partial, record)
+    more = xr.concat([partial, training.isel(simulation=slice(12))], "simulation")
+    assert extract(more, record).attrs["training_scenario"] == "high"
+    assert extract(partial, record, scenario=label).attrs["training_scenario"] == label
+
+
+def test_runs_with_human_forcing_are_not_taken_for_natural_ones(training, records):
+    forced, others, record = (
+        training.isel(simulation=slice(6)),
+        training.isel(simulation=slice(6, 9)),
+        records.isel(simulation=[0]),
+    )
+    with pytest.raises(InputError, match="labelled hist-aer"):
+        extract(forced, record, natural=labelled(others, "hist-aer"))
+    with pytest.raises(InputError, match="labelled as natural forcing alone"):
+        extract(labelled(others, "hist-nat"), record, natural=forced, scenario="hist-nat")
+
+
+def test_a_run_given_twice_counts_once(training, records):
+    runs, record = training.isel(simulation=[0, 3, 6]), records.isel(simulation=[0])
+    copy = runs.isel(simulation=[0]).assign_coords(simulation=["copy"], member=("simulation", ["r9"]))
+    twice = xr.concat([runs, copy.assign(tas=copy["tas"].round(2))], "simulation")
+    with collect_notices() as notices:
+        found = extract(twice, record)
+    xr.testing.assert_allclose(found["forced_tas"], extract(runs, record)["forced_tas"])
+    assert "counts once" in notices[0]
+    with pytest.raises(InputError, match="two training runs"):
+        extract(twice.isel(simulation=[0, 3]), record)
+
+
+def test_attributed_changes_are_in_kelvin_and_hold_a_planted_truth(simulate):
+    def runs(scenario, members, model=None):
+        plain = simulate(YEARS, model, members, scenario, SHAPE, cooling=None)
+        return plain.assign(tas=plain["tas"] + 0.4 * np.sin((plain["year"] - 1950) / 5))
+
+    forced, natural = (
+        runs("high", 6, next(iter(MODELS))),
+        labelled(runs("unforced", 6, next(iter(MODELS))), "hist-nat"),
+    )
+    found = extract(forced, runs("high", range(10, 30), next(iter(MODELS))), natural=natural)
+    years = found["year"].values
+    wave = 0.4 * np.sin((years - 1950) / 5)
+    wave = wave[-10:].mean() - wave[:20].mean()
+    truth = xr.DataArray([found["period_observed"].mean() - wave, wave], {"agent": ["human", "natural"]})
+    assert (found["base"][0], found["period"][0], found["attributed"].units) == (
+        "1950–1969",
+        "2011–2020",
+        "K",
+    )
+    np.testing.assert_allclose(found["period_attributed"].mean("simulation"), truth, atol=0.05)
+    assert (
+        (found["period_attributed_lower"] < truth) & (truth < found["period_attributed_upper"])
+    ).mean() > 0.8
+    bars = found.isel(simulation=0).climsignal.plot("attribution").axes[0].patches
+    np.testing.assert_allclose([bar.get_height() for bar in bars[1:]], found["period_attributed"][0])

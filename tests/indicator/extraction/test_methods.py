@@ -4,12 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.signal import lfilter, savgol_filter
 
-from climsignal.indicator.extraction.baselines import regression_on_global_mean, signal_to_noise_filter
 from climsignal.indicator.extraction.ensembles import ForcedRuns
 from climsignal.indicator.extraction.fingerprinting import Fingerprints
-from climsignal.indicator.inputs.scenarios import is_natural_only
-from climsignal.indicator.smoothing import running_line
-from climsignal.stats.subspace import randomised_eofs
+from climsignal.indicator.extraction.scores import regression_on_global_mean, signal_to_noise_filter
+from climsignal.indicator.inputs.runs import is_natural_only
+from climsignal.indicator.series import running_line
+from climsignal.stats.eof import randomised_eofs
 
 YEARS, CELLS = np.arange(1950, 2020), 12
 AREA = np.full(CELLS, 1 / CELLS)

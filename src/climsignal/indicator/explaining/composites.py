@@ -7,11 +7,10 @@ import shapely
 import torch
 import xarray as xr
 
-from climsignal.indicator.ensemble import NetworkEnsemble
 from climsignal.indicator.explaining.cases import MAP_NAMES, even_share
 from climsignal.indicator.explaining.relevance import METHODS, attribute, mean_for_each_network
 from climsignal.indicator.inputs.layout import FeatureLayout, YearlyMaps
-from climsignal.indicator.networks import in_batches
+from climsignal.indicator.networks import NetworkEnsemble, in_batches
 from climsignal.indicator.trained import TrainedIndicator
 from climsignal.runtime.progress import track
 from climsignal.sphere.overlap import has_named_regions

@@ -11,15 +11,15 @@ import numpy as np
 from climsignal.indicator.folds import group_names
 from climsignal.indicator.inputs import selection
 from climsignal.indicator.inputs.layout import FeatureLayout, YearlyMaps
-from climsignal.indicator.inputs.scenarios import (
+from climsignal.indicator.inputs.runs import (
     LAST_SHARED_YEAR,
     LAST_SIMILAR_YEAR,
     is_natural_only,
-    is_unforced,
+    lacks_forcings,
     one_scenario,
 )
+from climsignal.indicator.series import internal_variability
 from climsignal.indicator.settings import Years, listed, span_text
-from climsignal.indicator.variability import internal_variability
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import notify
 
@@ -104,11 +104,11 @@ def experiments(
     labels = zip(
         _identities(records), records.labels["model"].values, records.labels["scenario"].values, strict=True
     )
-    for row, ((identity, model, own), held) in enumerate(zip(labels, records.present, strict=True)):
+    for row, ((identity, model, label), held) in enumerate(zip(labels, records.present, strict=True)):
         if not held.any():
             raise InputError(f"{records.names[row]} has no whole year on the training runs' cells.")
-        chosen = scenario or _scenario_for(runs, str(own), records.years[held][-1])
-        same_run = own == chosen or is_natural_only(own) or records.years[held][0] < LAST_SHARED_YEAR
+        chosen = scenario or _scenario_for(runs, str(label), records.years[held][-1])
+        same_run = label == chosen or is_natural_only(label) or records.years[held][0] < LAST_SHARED_YEAR
         group = (model if by_model else identity) if same_run and identity in trained else None
         kinds.setdefault((chosen, group, np.packbits(np.isnan(records.values[row])).tobytes()), []).append(
             row
@@ -119,9 +119,11 @@ def experiments(
             notify(f"The runs include the record {names}, so {what} is left out of its training.")
         numbers, chosen = one_scenario(runs.labels, chosen)
         forced = _without(runs.select(numbers), group, by_model)
-        yield _experiment(
-            layout, forced, natural and _without(natural, group, by_model), records, rows, chosen
-        )
+        alone = natural and _without(natural, group, by_model)
+        if alone and lacks_forcings(chosen):
+            notify(f"There is no attribution: {chosen} less natural forcing is not all human forcing.")
+            alone = None
+        yield _experiment(layout, forced, alone, records, rows, chosen)
 
 
 def _identities(maps: YearlyMaps) -> list[str]:
@@ -135,18 +137,23 @@ def _without(maps: YearlyMaps, group: str | None, by_model: bool) -> YearlyMaps:
     return maps if group is None else maps.select(np.flatnonzero(np.array(names) != group))
 
 
-def _scenario_for(runs: YearlyMaps, own: str, last_year: int) -> str:
+def _scenario_for(runs: YearlyMaps, label: str, last_year: int) -> str:
     """The record's own, or else the one with most runs, for as long as the choice does not matter."""
     reaching = runs.present[:, runs.years <= last_year].sum(1)
     worth: Counter[str] = Counter()
     for name, years in zip(runs.labels["scenario"].values.tolist(), reaching, strict=True):
-        if not is_unforced(name):
+        if name == label or not lacks_forcings(name):
             worth[name] += years
     if not worth:
-        raise InputError("The runs are all unforced, so they show no forced response. Give forced runs.")
+        names = listed(sorted(set(runs.labels["scenario"].values.tolist())))
+        raise InputError(
+            f"By their labels the runs ({names}) lack some of the forcings, so they do not show the record's "
+            "forced response. Give runs with all forcings, and those with natural forcing alone as "
+            "--natural. If the record had only these forcings too, name them with --scenario."
+        )
     futures = [name for name, _ in worth.most_common() if name != "historical"] or ["historical"]
-    if own in futures or len(futures) == 1:
-        return own if own in futures else futures[0]
+    if label in futures or len(futures) == 1:
+        return label if label in futures else futures[0]
     if min(last_year, runs.years[-1]) > LAST_SIMILAR_YEAR:
         raise InputError(
             f"The runs follow several scenarios ({', '.join(sorted(futures))}), which differ by the end of "
@@ -203,6 +210,7 @@ def _covering(maps: YearlyMaps, span: Years) -> YearlyMaps | None:
         return None
     span = selection.training_years(maps, present, None)
     kept = selection.runs_that_cover(maps, present, span, "")
+    kept = selection.distinct_runs(maps, kept, span)
     present, maps = present[np.ix_(kept, maps.during(span))], maps.select(kept, span)
     selection.fill_missing_years(maps, present)
     return maps

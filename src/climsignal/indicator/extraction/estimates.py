@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from climsignal.data.assessed import PREINDUSTRIAL
 from climsignal.data.facts import VariableFacts
 from climsignal.data.variables import VARIABLES
+from climsignal.indicator.attributed import EDGES, Attributed, attributed_dataset, last_decade
 from climsignal.indicator.extraction import scores
 from climsignal.indicator.extraction.ensembles import TrainingExperiment
-from climsignal.indicator.extraction.fingerprinting import FORCINGS, Fingerprints
+from climsignal.indicator.extraction.fingerprinting import FORCINGS, Fingerprints, ScalingFactors
 from climsignal.indicator.extraction.response import ForcedResponsePrior, ResponsePosterior
 from climsignal.indicator.inputs.layout import FeatureLayout, YearlyMaps
 from climsignal.indicator.settings import Years, span_text
@@ -17,7 +19,7 @@ from climsignal.runtime.progress import track
 
 _FILLING_ROUNDS = 6
 _EDGES = {"": 0, "_lower": -scores.NORMAL_90, "_upper": scores.NORMAL_90}
-_EDGE_TEXTS = {"": "", "_lower": ", 5th percentile", "_upper": ", 95th percentile"}
+_BASE_YEARS = 20
 
 
 def estimates(
@@ -60,18 +62,19 @@ def _filled(
 
 def _spread(array: np.ndarray, quantity: str, rows: np.ndarray, cells: np.ndarray) -> np.ndarray:
     """One of `QUANTITIES` among all years and cells, without the axes that it lacks."""
-    one = np.ones(1, bool)
-    axes = rows if quantity.endswith("annual") else one, one if quantity.startswith("mean") else cells
+    absent = np.ones(1, bool)
+    axes = rows if quantity.endswith("annual") else absent, absent if quantity.startswith("mean") else cells
     spread = np.full([len(axis) for axis in axes], np.nan, np.float32)
     spread[np.ix_(*axes)] = array
-    return spread.squeeze(tuple(number for number, axis in enumerate(axes) if axis is one))
+    return spread.squeeze(tuple(number for number, axis in enumerate(axes) if axis is absent))
 
 
 def _attribution(
     fingerprints: Fingerprints, record: np.ndarray, years: np.ndarray, area: np.ndarray, period: Years
 ) -> dict[str, Any]:
     """The scaling factors, and the area-mean trend that they attribute to each forcing."""
-    factors = fingerprints.scaling_factors(record[np.isin(years, fingerprints.years)])
+    record = record[np.isin(years, fingerprints.years)]
+    factors = fingerprints.scaling_factors(record)
     first, last = fingerprints.years[[0, -1]]
     trends = np.full(len(FORCINGS), np.nan)
     if first <= period[0] and period[1] <= last:
@@ -85,7 +88,39 @@ def _attribution(
         },
         "residual_p_value": factors.residual_p_value,
         "attribution_period": span_text((first, last)),
+        "attributed": _attributed_change(fingerprints, factors, record @ area, area),
     }
+
+
+def _attributed_change(
+    fingerprints: Fingerprints, factors: ScalingFactors, observed: np.ndarray, area: np.ndarray
+) -> Attributed:
+    """The scaled responses' area means, from 1850–1900 or else from the first years.
+
+    Their intervals add the internal variability that is left in the responses to that of the factors.
+    """
+    years, period = fingerprints.years, last_decade(fingerprints.years)
+    base = int(years[0]), int(years[0]) + min(_BASE_YEARS, len(years) // 2) - 1
+    if years[0] <= PREINDUSTRIAL[0] and PREINDUSTRIAL[1] < period[0]:
+        base = PREINDUSTRIAL
+    in_base, in_period = (
+        ((first <= years) & (years <= last)) / (last - first + 1) for first, last in (base, period)
+    )
+    changes = np.vstack([np.eye(len(years)), in_period]) - in_base
+    responses = fingerprints.responses @ area @ changes.T
+    variances = np.outer(
+        fingerprints.sampling.diagonal(), np.square(fingerprints.mean_noise @ changes.T).mean(0)
+    )
+    best, sampling = (
+        factors.best[:, None] * responses,
+        scores.NORMAL_90 * factors.best[:, None] * np.sqrt(variances),
+    )
+    with np.errstate(invalid="ignore"):
+        lower, upper = np.sort([factors.lower[:, None] * responses, factors.upper[:, None] * responses], 0)
+    bounds = np.array(
+        [best, best - np.hypot(best - lower, sampling), best + np.hypot(upper - best, sampling)]
+    )
+    return Attributed(years, base, period, observed - observed @ in_base, bounds[..., :-1], bounds[..., -1])
 
 
 def labelled(
@@ -115,7 +150,7 @@ def labelled(
     for prefix, where in (("", ""), ("mean_", " in the area mean")):
         add(f"{prefix}{field.variable}", f"{prefix}annual.raw", f"{title}{where}")
         add(f"{prefix}raw_trend", f"{prefix}trend.raw", f"Trend of the record{where}")
-        for edge, text in _EDGE_TEXTS.items():
+        for edge, text in EDGES.items():
             name = f"{prefix}forced_{field.variable}{edge}"
             add(name, f"{prefix}annual.forced{edge}", f"{title}: forced response{where}{text}")
             add(f"{prefix}forced_trend{edge}", f"{prefix}trend.forced{edge}", f"Forced trend{where}{text}")
@@ -126,12 +161,15 @@ def labelled(
             long_name="Trend less the forced trend", **slope
         )
     results["measured_as"] = "simulation", list(map(str, zeros))
-    return results.assign(_attributed(found, slope))
+    if not any("attributed" in each for each in found):
+        return results
+    changes = attributed_dataset(
+        [each.get("attributed") for each in found], FORCINGS, records.years, field.units
+    )
+    return results.assign(_scaling_factors(found, slope)).assign(changes.data_vars)
 
 
-def _attributed(found: list[dict[str, Any]], slope: dict[str, str]) -> dict[str, Any]:
-    if not any("scaling_factor" in each for each in found):
-        return {}
+def _scaling_factors(found: list[dict[str, Any]], slope: dict[str, str]) -> dict[str, Any]:
     absent, texts = (
         np.full(len(FORCINGS), np.nan),
         {
@@ -146,7 +184,7 @@ def _attributed(found: list[dict[str, Any]], slope: dict[str, str]) -> dict[str,
             {"long_name": text + more} | units,
         )
         for name, (text, units) in texts.items()
-        for edge, more in _EDGE_TEXTS.items()
+        for edge, more in EDGES.items()
     }
     return variables | {
         "forcing": ("forcing", list(FORCINGS)),

@@ -1,24 +1,28 @@
 """Estimate the forced response in each of some records."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import shapely
 import xarray as xr
 
 from climsignal.data.facts import Facts, VariableFacts
-from climsignal.data.outlines import read_outlines
 from climsignal.data.reading import RunsLike
 from climsignal.data.variables import canonical_name
 from climsignal.indicator.extraction import scores
 from climsignal.indicator.extraction.ensembles import TrainingExperiment, experiments
 from climsignal.indicator.extraction.estimates import estimates, labelled
 from climsignal.indicator.inputs.layout import FeatureLayout, YearlyMaps
-from climsignal.indicator.inputs.records import as_records, as_runs, in_regions
-from climsignal.indicator.inputs.scenarios import is_natural_only
+from climsignal.indicator.inputs.runs import (
+    RegionsLike,
+    as_outlines,
+    as_records,
+    as_runs,
+    has_human_forcing,
+    is_natural_only,
+    is_unforced,
+)
 from climsignal.indicator.inputs.selection import read_named
 from climsignal.indicator.settings import Years, checked_span, span_text
 from climsignal.runtime.errors import InputError
@@ -37,7 +41,7 @@ def extract(
     natural: RunsLike | None = None,
     years: Years | None = None,
     trend: Years | None = None,
-    regions: str | Path | Mapping[str, shapely.Geometry] | None = None,
+    regions: RegionsLike | None = None,
 ) -> xr.Dataset:
     """Separate the forced response from internal variability in each record, year by year.
 
@@ -62,14 +66,16 @@ def extract(
         The first and last year of the trends. By default, from 1980 to the end.
     regions
         Outlines, or a GeoJSON file of them, which bring gridded records to runs that are regional means.
+        Countries need none.
 
     Returns
     -------
     xarray.Dataset
         `forced_NAME(simulation, time, <space>)`, measured from the same zero as the record, with its
         90 % interval in `forced_NAME_lower` and `_upper`; `raw_trend`, `forced_trend` and `internal_trend`
-        for each decade; the same of the area mean, as `mean_...`; `scaling_factor`; and the skill on
-        held-out runs, along `estimator`.
+        for each decade; the same of the area mean, as `mean_...`; and the skill on held-out runs,
+        along `estimator`. Natural-only runs add `scaling_factor`, and `attributed(simulation, agent, time)`
+        in the variable's units, as `attribute` gives it.
     """
     names = [variables] if isinstance(variables, str) else list(variables)
     runs = as_runs(runs, names)
@@ -78,16 +84,13 @@ def extract(
         raise InputError("The forced response is extracted for one variable at a time. Give one --var.")
     names = [layout.fields[0].variable]
     given, natural = as_records(observations, names), None if natural is None else as_runs(natural, names)
-    if regions is not None and "region" in runs.dims:
-        outlines = read_outlines(regions) if isinstance(regions, str | Path) else regions
-        given = [in_regions(data, outlines) for data in given]
     if not given:
         raise InputError("There is no record to extract the forced response from. Give one with --obs.")
     years, trend = checked_span(years, "--years"), checked_span(trend, "--trend")
     facts = Facts.joined(Facts.of(data) for data in (runs, *given, natural) if data is not None)
     Facts.of(runs).announce("The training runs")
     Facts.joined(map(Facts.of, given)).announce("The records")
-    layout = replace(layout, used=np.ones_like(layout.used))
+    layout = replace(layout, used=np.ones_like(layout.used)).with_outlines(as_outlines(regions))
     each = [read_named(layout, data, years) for data in given]
     records = YearlyMaps.joined(each)
     forced, unforced = _by_forcing(layout, runs, natural, (records.years[0], records.years[-1]))
@@ -132,6 +135,11 @@ def _by_forcing(
     maps = read_named(layout, runs, span)
     alone = _labelled_natural(maps)
     if alone.all():
+        if natural is not None:
+            raise InputError(
+                "The runs are labelled as natural forcing alone. Give runs with all forcings first, and "
+                "these as --natural."
+            )
         return maps, None
     forced = maps.select(np.flatnonzero(~alone)) if alone.any() else maps
     parts = [maps.select(np.flatnonzero(alone))] if alone.any() else []
@@ -143,6 +151,12 @@ def _by_forcing(
         parts += [given.select(new)] if len(new) else []
         if not parts:
             raise InputError("The --natural runs are the forced runs. Give runs with natural forcing alone.")
+        for label in set(given.labels["scenario"].values[new].tolist()):
+            if has_human_forcing(label) or is_unforced(label):
+                raise InputError(
+                    f"The --natural runs are labelled {label}. Give runs with natural forcing alone, such as "
+                    "hist-nat."
+                )
     return forced, YearlyMaps.joined(parts) if parts else None
 
 

@@ -8,8 +8,8 @@ from scipy import linalg, special
 from scipy.ndimage import gaussian_filter1d
 
 from climsignal.indicator.extraction.ensembles import ForcedRuns
-from climsignal.indicator.smoothing import cosine_basis
-from climsignal.stats.subspace import randomised_eofs
+from climsignal.indicator.series import cosine_basis
+from climsignal.stats.eof import randomised_eofs
 
 FORCINGS = ("human", "natural")
 _EOFS, _SHORTEST_PERIOD = 3, 6
@@ -41,6 +41,7 @@ class Fingerprints:
     sampling: np.ndarray  # (forcing, forcing): the covariance of ν, as a share of ε's
     samples: int  # Independent runs' worth of variability
     natural_departures: np.ndarray  # (run, year, cell): natural-only runs less their mean
+    mean_noise: np.ndarray  # (sample, year): the internal variability of the area mean
 
     @classmethod
     def fit(cls, forced: ForcedRuns, natural: ForcedRuns, area: np.ndarray) -> Self:
@@ -68,6 +69,7 @@ class Fingerprints:
             np.array([[every + alone, -alone], [-alone, alone]]),
             max(len(noise) - sum(int((each.sizes > 1).sum()) for each in (forced, natural)), 1),
             natural.values - natural.mean,
+            noise @ area,
         )
 
     def _whitened(self, values: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from climsignal.data.preparing import LEAST_BASE_SHARE
 from climsignal.indicator.inputs.climate import MeanClimate, fill_gaps
 from climsignal.indicator.inputs.layout import FeatureLayout, YearlyMaps
-from climsignal.indicator.inputs.scenarios import shares_forcing
+from climsignal.indicator.inputs.runs import shares_forcing
 from climsignal.indicator.settings import IndicatorSettings, Years, listed, span_text
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import notify

@@ -9,8 +9,8 @@ from scipy.ndimage import maximum_filter1d
 from torch import Tensor
 
 from climsignal.indicator.networks import in_batches
+from climsignal.indicator.series import smooth_years
 from climsignal.indicator.settings import Years
-from climsignal.indicator.smoothing import smooth_years
 
 # A cell's noise counts as at least this share of its field's, so that a still cell is not blown up.
 _LEAST_NOISE = 0.1

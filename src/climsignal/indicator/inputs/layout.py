@@ -11,12 +11,16 @@ import xarray as xr
 from climsignal.data.axes import annual_axis
 from climsignal.data.facts import VariableFacts
 from climsignal.data.periods import is_undeclared, undeclared_beside_months
-from climsignal.data.preparing import annual_mean, seasonal_mean
+from climsignal.data.preparing import annual_mean, regional_means, seasonal_mean
+from climsignal.data.reading.grids import AR6_REGIONS
 from climsignal.data.variables import canonical_name
+from climsignal.indicator.inputs.runs import Outlines
+from climsignal.indicator.settings import listed
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.limits import require_memory
 from climsignal.sphere.cells import Cells, surface_share
 from climsignal.sphere.overlap import has_named_regions
+from climsignal.sphere.regions import box
 from climsignal.sphere.regrid import regrid
 
 _LABELS = ("simulation", "model", "scenario", "member")
@@ -89,6 +93,8 @@ class FeatureLayout:
     used: np.ndarray
     surface: np.ndarray | None = None
     """(field, cell): the share of each cell that a variable of the land or the sea alone stands for."""
+    outlines: Outlines | None = None
+    """If the cells are regions, those over which maps on a grid are averaged."""
 
     @classmethod
     def of(cls, data: xr.Dataset, variables: Sequence[str], seasons: Sequence[str]) -> "FeatureLayout":
@@ -105,6 +111,12 @@ class FeatureLayout:
         shares = [surface_share(data, _find(field.variable, held)) for field in fields]
         surface = np.array([np.ones(len(cells)) if share is None else share for share in shares])
         return cls(cells, fields, cells.area * surface > 0, surface if (surface != 1).any() else None)
+
+    def with_outlines(self, outlines: Outlines | None) -> "FeatureLayout":
+        """Keeps those that are of its own regions."""
+        names = self.cells.grid["region"].values.tolist() if has_named_regions(self.cells) else []
+        kept = {name: outlines[name] for name in names if outlines and name in outlines}
+        return replace(self, outlines=kept) if kept else self
 
     def keeping(self, features: np.ndarray) -> "FeatureLayout":
         used = self.used.copy()
@@ -137,7 +149,7 @@ class FeatureLayout:
     def read(self, data: xr.Dataset, span: tuple[int, int] | None = None) -> YearlyMaps:
         """Average `data` to years or seasons, bring it to these cells, and load the years in `span`."""
         data = data if "simulation" in data.dims else data.expand_dims("simulation")
-        means = [_on_cells(_yearly(data, field), self.cells) for field in self.fields]
+        means = [_on_cells(_yearly(data, field), self.cells, self.outlines) for field in self.fields]
         held = np.concatenate([mean["year"].values for mean in means])
         first, last = span or (held.min(), held.max())
         years = np.arange(max(first, held.min()), min(last, held.max()) + 1)
@@ -209,24 +221,43 @@ def _yearly(data: xr.Dataset, field: InputField) -> xr.Dataset:
     if not field.season and {field.steps, _steps(data)} == {"monthly", "undeclared"}:
         sources = (data.attrs.get("file", "these data"), "the training runs")
         raise undeclared_beside_months(*(reversed(sources) if field.steps == "undeclared" else sources))
-    one = data.drop_vars(set(data.data_vars) - {name, "sftlf"}).rename({name: "maps"})
+    maps = data.drop_vars(set(data.data_vars) - {name, "sftlf"}).rename({name: "maps"})
     if done:
-        return one
-    return seasonal_mean(one, field.season) if field.season else annual_mean(one)
+        return maps
+    return seasonal_mean(maps, field.season) if field.season else annual_mean(maps)
 
 
 def _steps(data: xr.Dataset) -> str:
     return "monthly" if "month" in data.coords else "undeclared" if is_undeclared(data) else ""
 
 
-def _on_cells(data: xr.Dataset, cells: Cells) -> xr.Dataset:
+def _on_cells(data: xr.Dataset, cells: Cells, outlines: Outlines | None) -> xr.Dataset:
     """Regions that `data` lacks are gaps, so long as it has most of them."""
+    if has_named_regions(cells) and "region" not in data.dims:
+        data = regional_means(data, outlines or _known_outlines(cells.grid["region"].values.tolist()))
     if has_named_regions(cells) and "region" in data.indexes:
         wanted = cells.grid["region"].values
         if np.isin(wanted, data["region"]).mean() > 0.5:
             spatial = [name for name, c in data.coords.items() if "region" in c.dims and name != "region"]
             return data.drop_vars(spatial).reindex(region=wanted).assign_coords(cells.grid.coords)
     return regrid(data, cells)
+
+
+def _known_outlines(names: list[str]) -> Outlines:
+    """Of the globe, or of countries by name or ISO code."""
+    if len(names) == 1 and names[0].lower() == "global":
+        return {names[0]: box(-90, 90, 0, 360)}
+    from climsignal.data.countries import country_codes, country_outlines
+
+    countries = {key: name for name, code in country_codes().items() for key in (name, code)}
+    known = [name for name in names if name in countries]
+    # Some of AR6's acronyms are also the codes of countries.
+    if len(known) <= len(names) / 2 or set(names) <= set(AR6_REGIONS):
+        raise InputError(
+            f"The data are on a grid, and the runs are means over regions ({listed(names)}) whose outlines "
+            "they do not hold. Give the outlines as --regions; `climsignal fetch regions` gets AR6's."
+        )
+    return {name: country_outlines()[countries[name]] for name in known}
 
 
 def _labels(data: xr.Dataset) -> xr.Dataset:

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from climsignal.indicator.inputs.layout import FeatureLayout, YearlyMaps
-from climsignal.indicator.inputs.scenarios import one_scenario
+from climsignal.indicator.inputs.runs import Outlines, one_scenario
 from climsignal.indicator.settings import IndicatorSettings, Years, listed, span_text
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import notify
@@ -18,6 +18,8 @@ LEAST_YEARS = 20
 _MISSING_YEARS = 0.03
 # A cell that observations lack in more than this share of their years has a lasting gap.
 LASTING_GAP = 0.15
+# Two runs are one if their changes from year to year differ by less than this share of their variance.
+_SAME_RUN, _FEATURES_COMPARED = 0.003, 100
 
 
 @dataclass(frozen=True)
@@ -36,11 +38,14 @@ class TrainingSelection:
 
 
 def select(
-    runs: xr.Dataset, settings: IndicatorSettings, observations: Sequence[xr.Dataset]
+    runs: xr.Dataset,
+    settings: IndicatorSettings,
+    observations: Sequence[xr.Dataset],
+    outlines: Outlines | None = None,
 ) -> TrainingSelection:
     numbers, scenario = one_scenario(runs, settings.scenario)
     runs = runs.isel(simulation=numbers) if "simulation" in runs.dims else runs
-    layout = FeatureLayout.of(runs, settings.variables, settings.seasons)
+    layout = FeatureLayout.of(runs, settings.variables, settings.seasons).with_outlines(outlines)
     observed = [read_named(layout, data) for data in observations]
     maps = layout.read(runs, settings.years and _hull(settings.years, settings.base or USUAL_BASE))
     present = np.all([np.isfinite(maps.values[..., part]).any(-1) for part in layout.parts], 0)
@@ -54,6 +59,7 @@ def select(
         base = USUAL_BASE if usual else (years[0], min(years[0] + BASE_YEARS - 1, years[1]))
     span = _hull(years, base or years)
     kept = runs_that_cover(maps, present, span, f" with the base period {span_text(base)}" if base else "")
+    kept = distinct_runs(maps, kept, span)
     maps, present = maps.select(kept, span), present[np.ix_(kept, maps.during(span))]
     fill_missing_years(maps, present)
     features = common_features(layout, maps, observed)
@@ -89,8 +95,8 @@ def check_explained(years: Sequence[int], held: np.ndarray) -> None:
             )
 
 
-def _hull(one: Years, other: Years) -> Years:
-    return min(one[0], other[0]), max(one[1], other[1])
+def _hull(span: Years, other: Years) -> Years:
+    return min(span[0], other[0]), max(span[1], other[1])
 
 
 def _covering(maps: YearlyMaps, present: np.ndarray, span: Years) -> np.ndarray:
@@ -144,6 +150,20 @@ def runs_that_cover(maps: YearlyMaps, present: np.ndarray, span: Years, purpose:
         which = "which does" if len(names) == 1 else "each of which does"
         notify(f"Left out {listed(names)}, {which} not cover {span_text(span)}: {reason}.")
     return np.flatnonzero(covers)
+
+
+def distinct_runs(maps: YearlyMaps, runs: np.ndarray, span: Years) -> np.ndarray:
+    """`runs` without those that repeat an earlier one, under any name and from any zero."""
+    years, every = np.flatnonzero(maps.during(span)), max(maps.values.shape[-1] // _FEATURES_COMPARED, 1)
+    sample = maps.values[..., ::every][np.ix_(runs, years)].astype(float)
+    changes = np.nan_to_num(np.diff(sample, axis=1)).reshape(len(runs), -1)
+    products = changes @ changes.T
+    sizes = products.diagonal()[:, None] + products.diagonal()
+    repeats = np.tril(sizes - 2 * products < _SAME_RUN * sizes, -1)
+    for row in np.flatnonzero(repeats.any(1)):
+        name, first = (maps.names[runs[index]] for index in (row, repeats[row].argmax()))
+        notify(f"{name} repeats the values of {first}, so it counts once.")
+    return runs[~repeats.any(1)]
 
 
 def fill_missing_years(maps: YearlyMaps, present: np.ndarray) -> None:

@@ -13,11 +13,10 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 from torch.optim.adamw import adamw
 
-from climsignal.indicator.eofs import eof_basis
 from climsignal.indicator.folds import FoldPlan
 from climsignal.indicator.inputs.climate import inverse_noise
 from climsignal.indicator.networks import Head, Networks
-from climsignal.indicator.smoothing import smooth_years
+from climsignal.indicator.series import smooth_years
 from climsignal.indicator.training.stack import (
     FlatParameters,
     TrainingMaps,
@@ -27,6 +26,7 @@ from climsignal.indicator.training.stack import (
 )
 from climsignal.runtime.progress import track
 from climsignal.runtime.threads import one_thread
+from climsignal.stats.eof import eof_subspace
 
 UNITS, BATCH, STEPS = 20, 128, 800
 _RATE, _WARM_UP_STEPS = 0.02, 30
@@ -138,7 +138,8 @@ def _project(
             patterns = torch.eye(features, device=device)
         else:
             rows = random.permutation((pool[:, None] * years + np.arange(years)).ravel())[:_COMPONENT_MAPS]
-            patterns = eof_basis(values.flatten(0, 1)[rows].sub_(centre).mul_(gain), components, random)
+            sample = values.flatten(0, 1)[rows].sub_(centre).mul_(gain).cpu().numpy()
+            patterns = torch.from_numpy(eof_subspace(sample, components, random)).to(device)
         weights = torch.where(gain > 0, maps.area_share.to(device) / gain, 0)
         area_means = torch.block_diag(*weights.split(list(maps.field_sizes))).T
         patterns = torch.linalg.qr(torch.cat([area_means, patterns], 1)).Q[:, :components]
@@ -185,9 +186,9 @@ class _Augmentation:
         training_runs = np.concatenate(runs_of_fold)
         means, spreads = [], []
         for fold, chosen in zip(folds, training_runs, strict=True):
-            own = inputs[fold][np.flatnonzero(chosen)]
-            means.append(_forced_response(own.mean(0)))
-            spreads.append(smooth_years((own - means[-1]).norm(dim=-1).mean(0)[:, None])[:, 0])
+            seen = inputs[fold][np.flatnonzero(chosen)]
+            means.append(_forced_response(seen.mean(0)))
+            spreads.append(smooth_years((seen - means[-1]).norm(dim=-1).mean(0)[:, None])[:, 0])
         noise = inputs[0].new_tensor(random.standard_normal((_NOISE_MAPS, components)))
         # A batch is a weighted sum of five rows of this table for each of its maps.
         self._table = torch.cat([*(maps.flatten(0, 1) for maps in inputs), *means, noise])
@@ -202,13 +203,13 @@ class _Augmentation:
         year = random.integers(self._years, size=BATCH)
         nearby = (year + random.integers(-_NEARBY_YEARS, _NEARBY_YEARS + 1, BATCH)).clip(0, self._years - 1)
         picks = (random.random((2, networks, BATCH)) * self._counts).astype(int)
-        one, other = (np.take_along_axis(self._run_starts, pick, 1) for pick in picks)
+        first, second = (np.take_along_axis(self._run_starts, pick, 1) for pick in picks)
         angle = random.uniform(0, np.pi / 2, BATCH)
-        own, borrowed = _WIDENING * np.cos(angle), _WIDENING * np.sin(angle)
+        kept, borrowed = _WIDENING * np.cos(angle), _WIDENING * np.sin(angle)
         terms = [
-            (one + year, own),
-            (other + nearby, borrowed),
-            (self._mean_starts + year, 1 - own),
+            (first + year, kept),
+            (second + nearby, borrowed),
+            (self._mean_starts + year, 1 - kept),
             (self._mean_starts + nearby, -borrowed),
             (len(self._table) - 1 - random.integers(_NOISE_MAPS, size=BATCH), self._noise_size[:, year]),
         ]

@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from climsignal.indicator.classes import class_centres, encode_years
-from climsignal.indicator.networks import Activations, Head
+from climsignal.indicator.networks import Activations, Head, class_centres, encode_years
 
 
 @dataclass(frozen=True)

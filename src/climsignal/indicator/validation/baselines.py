@@ -7,11 +7,11 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from climsignal.indicator.eofs import eof_basis
 from climsignal.indicator.folds import FoldPlan
 from climsignal.indicator.training.barnes2020 import BATCH, standardise
 from climsignal.indicator.training.delayed import Nesterov
 from climsignal.indicator.training.stack import TrainingMaps
+from climsignal.stats.eof import eof_subspace
 
 PAPER_PENALTIES = (0.0, 0.1)
 _PAPER_RATE, _PAPER_MOMENTUM, _PAPER_EPOCHS = 0.001, 0.9, 1000
@@ -106,5 +106,6 @@ def _scores(maps: TrainingMaps, pool: np.ndarray, count: int, seed: int) -> tupl
         patterns = torch.eye(inputs.shape[1])
     else:
         random = np.random.default_rng(seed)
-        patterns = eof_basis(inputs[random.permutation(len(inputs))[: 4 * count]], count, random)
+        sample = inputs[random.permutation(len(inputs))[: 4 * count]].numpy()
+        patterns = torch.from_numpy(eof_subspace(sample, count, random))
     return torch.stack([((run - centre) * gain) @ patterns for run in maps.values]).double(), patterns

@@ -13,7 +13,7 @@ import torch
 from scipy import fft
 from torch import Tensor
 
-from climsignal.indicator.ensemble import NetworkEnsemble
+from climsignal.indicator.networks import NetworkEnsemble
 
 FALSE_RATE, WINDOW_YEARS = 0.05, 10
 LEAST_CONTROL_YEARS = 150

@@ -93,7 +93,8 @@ def records_figure(runs: xr.Dataset) -> Figure:
 def _dates(ax: Any, record: xr.Dataset) -> None:
     run = record.isel(time=record["predicted_year"].notnull().values)
     years, dates = run["year"].values, run["predicted_year"].values
-    ax.set_title(run["simulation"].item() + " (offset assumed)" * run["offset_assumed"].item())
+    name = run["simulation"].item()
+    ax.set_title(f"{name} (offset assumed)" if run["offset_assumed"] else name)
     if not len(years):
         return
     if run["earliest_year"].notnull().any():

@@ -1,4 +1,4 @@
-"""The report of `indicator extract`."""
+"""The report of `indicator extract`, and its figures."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from matplotlib.figure import Figure
 
 from climsignal.data.facts import Facts
-from climsignal.report.indicator import extraction_charts as charts
-from climsignal.report.maps import Atlas
-from climsignal.report.names import scenario_name, variable_name
+from climsignal.report.indicator.attribution import add_bars, add_series, number, with_intervals
+from climsignal.report.maps import Atlas, MapPanel
+from climsignal.report.names import scenario_name, variable_label, variable_name, with_units
 from climsignal.report.page import Report
+from climsignal.report.scales import change_colours
+from climsignal.report.style import COLOURS, GREY, add_legend, grid_figure, new_figure
 from climsignal.sphere.cells import Cells
 
 _RECORDS_SHOWN, _RECORDS_NAMED, _LEVEL = 4, 3, 0.05
@@ -36,16 +39,25 @@ _QUANTITIES = {
     "mean_annual": "Single years, area mean",
     "mean_trend": "Trend, area mean",
 }
+METHOD_NAMES = {
+    "climsignal": "This estimate",
+    "raw": "The record itself",
+    "global_mean_regression": "Regression on the global mean",
+    "signal_to_noise_patterns": "Signal-to-noise-maximising patterns",
+}
+_RECORDS_LABELLED = 12
 
 
 def extraction_report(results: xr.Dataset, outlines: Mapping[str, Any] | None = None) -> Report:
     if "simulation" not in results.dims:
-        own = [
+        by_record = [
             name
             for name in results.data_vars
             if not {"estimator", "quantity", "held_out"} & set(results[name].dims)
         ]
-        results = results.drop_vars([*own, "simulation"]).merge(results[own].expand_dims("simulation"))
+        results = results.drop_vars([*by_record, "simulation"]).merge(
+            results[by_record].expand_dims("simulation")
+        )
     about, count = results.attrs, results.sizes["simulation"]
     report = Report("The forced part of each record", finding(results), Facts.of(results).synthetic)
     scenario = f" under {scenario_name(about['training_scenario'])}" if about["training_scenario"] else ""
@@ -55,25 +67,26 @@ def extraction_report(results: xr.Dataset, outlines: Mapping[str, Any] | None = 
         f"{about['training_runs']} runs of {models}{scenario} show which patterns are forced and which are "
         "internal. Each record keeps its own amplitude, and as much of its own pattern as stands out from "
         "internal variability. The intervals do not include errors of observation.",
-        f"The first {_RECORDS_SHOWN} records are drawn; results.nc has all." * (count > _RECORDS_SHOWN),
     )
+    if count > _RECORDS_SHOWN:
+        report.paragraphs(f"The first {_RECORDS_SHOWN} records are drawn; results.nc has all.")
     shown, cells = results.isel(simulation=slice(_RECORDS_SHOWN)), Cells.of(results)
     if len(cells) > 1:
         report.figure(
             "trends",
-            lambda: Atlas(cells, outlines).figure(charts.trend_panels(shown), 3),
+            lambda: Atlas(cells, outlines).figure(trend_panels(shown), 3),
             f"The trend of {about['trend_period']}, its forced part, and the rest. Dots mark where the 90% "
             "interval of the forced trend includes zero.",
         )
     caption = "The area mean of each record, and its forced part."
-    report.figure("series", partial(charts.series_figure, shown), caption)
+    report.figure("series", partial(series_figure, shown), caption)
     table = {
         "Record": results["simulation"].values,
         "Trend": results["mean_raw_trend"].values,
-        "Forced part (90% interval)": _with_intervals(results, "mean_forced_trend"),
+        "Forced part (90% interval)": with_intervals(results, "mean_forced_trend"),
         "Internal variability": results["mean_internal_trend"].values,
     }
-    caption = f"Area-mean trends of {about['trend_period']}, in {charts.trend_units(results)}."
+    caption = f"Area-mean trends of {about['trend_period']}, in {trend_units(results)}."
     report.table(pd.DataFrame(table), caption, "records")
     if "forcing" in results.dims:
         _attribution(report, results)
@@ -91,47 +104,48 @@ def _attribution(report: Report, results: xr.Dataset) -> None:
         "means that the record varies more than the runs do, or in another pattern; the intervals are "
         "widened in proportion.",
     )
+    if "agent" in results.dims:  # A results.nc of an earlier version has none.
+        caption = "The observed change of the area mean, and the part of each cause, with its 90% interval."
+        add_bars(report, results, "Change", caption)
+        add_series(report, results, "Change")
     caption = "Scaling factors with their 90% intervals."
-    report.figure("scaling-factors", partial(charts.scaling_figure, results), caption)
+    report.figure("scaling-factors", partial(scaling_figure, results), caption)
     human, natural = (results.sel(forcing=forcing) for forcing in ("human", "natural"))
     table = {
         "Record": results["simulation"].values,
         "Years": results["attribution_period"].values,
-        "Human factor": _with_intervals(human, "scaling_factor"),
-        "Natural factor": _with_intervals(natural, "scaling_factor"),
-        "Human trend": _with_intervals(human, "attributed_trend"),
-        "Natural trend": _with_intervals(natural, "attributed_trend"),
+        "Human factor": with_intervals(human, "scaling_factor"),
+        "Natural factor": with_intervals(natural, "scaling_factor"),
+        "Human trend": with_intervals(human, "attributed_trend"),
+        "Natural trend": with_intervals(natural, "attributed_trend"),
         "Residual p-value": [
             f"{p:.3f}" if p >= 0.001 else "< 0.001" if p >= 0 else "–"
             for p in results["residual_p_value"].values
         ],
     }
-    caption = (
-        f"Trends are of the area mean in {results.attrs['trend_period']}, in {charts.trend_units(results)}."
-    )
+    caption = f"Trends are of the area mean in {results.attrs['trend_period']}, in {trend_units(results)}."
     report.table(pd.DataFrame(table), caption, "attribution")
 
 
 def _skill(report: Report, results: xr.Dataset) -> None:
-    one = int(results.attrs["training_models"]) == 1
+    one_model = int(results.attrs["training_models"]) == 1
     report.section(
         "Skill on held-out runs",
         "As in ForceSMIP, the method is tried on runs whose forced response is known. It is fitted anew "
-        f"without {'some members' if one else 'each model'}, on the years and places of the record "
+        f"without {'some members' if one_model else 'each model'}, on the years and places of the record "
         f"{results.attrs['scored_for']}. {_TRUTHS[results.attrs['scored_against']]}",
-        "All runs are of one model, so these scores flatter the skill on another, or on observations." * one,
     )
-    report.figure(
-        "skill", partial(charts.skill_figure, results), "The error of each method, over all places."
-    )
-    table: dict[str, Any] = {
-        "Method": [charts.METHOD_NAMES[method] for method in results["estimator"].values]
-    }
+    if one_model:
+        report.paragraphs(
+            "All runs are of one model, so these scores flatter the skill on another, or on observations."
+        )
+    report.figure("skill", partial(skill_figure, results), "The error of each method, over all places.")
+    table: dict[str, Any] = {"Method": [METHOD_NAMES[method] for method in results["estimator"].values]}
     table |= {title: results[name].values for name, title in _SCORES.items()}
     caption = "The middle three compare maps of the trend with the true one. The correlation is uncentred."
     report.table(pd.DataFrame(table), caption, "skill")
     each = pd.DataFrame(results["held_out_trend_rmse_over_raw"].to_pandas()).drop(columns="raw")
-    each = each.rename(columns=charts.METHOD_NAMES).rename_axis("Held out").reset_index()
+    each = each.rename(columns=METHOD_NAMES).rename_axis("Held out").reset_index()
     each.insert(1, "Members", results["held_out_members"].values)
     report.table(each, "Trend error as a share of the record's. With few members it is noisy.", "held-out")
     coverage = {
@@ -142,15 +156,15 @@ def _skill(report: Report, results: xr.Dataset) -> None:
 
 
 def finding(results: xr.Dataset) -> str:
-    about, units = results.attrs, charts.trend_units(results)
-    name = f"{about['season']} {variable_name(charts.stem(results), capital=False)}".strip()
+    about, units = results.attrs, trend_units(results)
+    name = f"{about['season']} {variable_name(stem(results), capital=False)}".strip()
     subject = f"In {about['trend_period']} the area mean of {name}"
     count, lines = results.sizes["simulation"], []
     if count > _RECORDS_NAMED:
         raw, forced = (results[f"mean_{part}_trend"].values for part in ("raw", "forced"))
         lines.append(
-            f"{subject} changes by {_number(raw.min())} to {_number(raw.max())} {units} in the {count} "
-            f"records. The forced part is {_number(forced.min())} to {_number(forced.max())}."
+            f"{subject} changes by {number(raw.min())} to {number(raw.max())} {units} in the {count} "
+            f"records. The forced part is {number(forced.min())} to {number(forced.max())}."
         )
         if "forcing" in results.dims:
             human, natural = (results["scaling_factor_lower"] > 0).sum("simulation").values
@@ -160,10 +174,10 @@ def finding(results: xr.Dataset) -> str:
                 f"forcing in {natural}. In {failed} the residual exceeds the runs' internal variability."
             )
     else:
-        for row, forced_trend in enumerate(_with_intervals(results, "mean_forced_trend", "90% interval: ")):
+        for row, forced_trend in enumerate(with_intervals(results, "mean_forced_trend", "90% interval: ")):
             record = results.isel(simulation=[row])
             lines.append(
-                f"{subject} changes by {_number(record['mean_raw_trend'].item())} {units} in "
+                f"{subject} changes by {number(record['mean_raw_trend'].item())} {units} in "
                 f"{record['simulation'].item()}. The forced part is {forced_trend}."
                 + _attribution_finding(record)
             )
@@ -174,10 +188,17 @@ def _attribution_finding(record: xr.Dataset) -> str:
     if "forcing" not in record.dims or record["scaling_factor"].isnull().all():
         return ""
     text = ""
+    if "agent" in record.dims:
+        units = record["attributed"].attrs.get("units", "")
+        human, natural = (
+            with_intervals(record.sel(agent=a), "period_attributed")[0] for a in record["agent"]
+        )
+        change = with_units(f"change from {record['base'].item()} to {record['period'].item()}", units)
+        text = f" Of the {change}, human forcing gives {human} and natural forcing {natural}."
     for forcing in record["forcing"].values:
         part = record.sel(forcing=forcing)
         found = "detected" if part["scaling_factor_lower"].item() > 0 else "not detected"
-        (factor,) = _with_intervals(part, "scaling_factor")
+        (factor,) = with_intervals(part, "scaling_factor")
         text += f" The response to {forcing} forcing is {found}, with a scaling factor of {factor}."
     if record["residual_p_value"].item() < _LEVEL:
         text += " The residual is larger than the runs' internal variability: they fit it imperfectly."
@@ -190,25 +211,94 @@ def _skill_finding(results: xr.Dataset) -> str:
     ratios = results["trend_rmse_over_raw"].to_series().fillna(0)
     rival = ratios.drop(["climsignal", "raw"]).idxmin()
     groups = "members of the one model" if results.attrs["training_models"] == 1 else "models"
-    truth = ", with smoothed runs standing in for the truth," * (
-        results.attrs["scored_against"] == "smoothed"
-    )
+    smoothed = results.attrs["scored_against"] == "smoothed"
+    truth = ", with smoothed runs standing in for the truth," if smoothed else ""
     verdict = "does better, with" if ratios[rival] < ratios["climsignal"] else "has"
     return (
         f"On held-out {groups}{truth} the forced trends have {ratios['climsignal']:.2f} of the raw trends' "
-        f"error. The better of two simpler methods, {charts.METHOD_NAMES[rival].lower()}, {verdict} "
+        f"error. The better of two simpler methods, {METHOD_NAMES[rival].lower()}, {verdict} "
         f"{ratios[rival]:.2f}."
     )
 
 
-def _number(value: float) -> str:
-    """Two significant digits, and two decimals at least."""
-    return f"{value:.{max(2, 1 - int(np.floor(np.log10(abs(value) or 1))))}f}"
+def stem(results: xr.Dataset) -> str:
+    """The variable's name without its season."""
+    return results.attrs["variable"].removesuffix(f"_{results.attrs['season']}")
 
 
-def _with_intervals(results: xr.Dataset, name: str, lead: str = "") -> list[str]:
-    def text(best: float, lower: float, upper: float) -> str:
-        interval = f"{lead}{_number(lower)} to {_number(upper)}" if np.isfinite(lower) else "unbounded"
-        return f"{_number(best)} ({interval})" if np.isfinite(best) else "–"
+def trend_units(results: xr.Dataset) -> str:
+    return results["forced_trend"].attrs["units"].replace("/decade", " per decade").removeprefix("1 ")
 
-    return list(map(text, *(results[f"{name}{edge}"].values for edge in ("", "_lower", "_upper"))))
+
+def trend_panels(results: xr.Dataset) -> list[MapPanel]:
+    """A row for each record, all on one scale."""
+    label = variable_label(
+        results.attrs["variable"], trend_units(results), f"{results.attrs['trend_period']} trend in"
+    )
+    titles = {"raw_trend": "Trend", "forced_trend": "Forced part", "internal_trend": "Internal variability"}
+    panels = []
+    for row in range(results.sizes["simulation"]):
+        record = results.isel(simulation=row)
+        unclear = (record["forced_trend_lower"] <= 0) & (record["forced_trend_upper"] >= 0)
+        for name, title in titles.items():
+            dots, heading = (
+                unclear if name == "forced_trend" else None,
+                f"{title}\n{record['simulation'].item()}",
+            )
+            panels.append(MapPanel(record[name], heading, label, change_colours(stem(results)), stipple=dots))
+    return panels
+
+
+def series_figure(results: xr.Dataset) -> Figure:
+    name, years = stem(results), results["year"].values
+    figure, axes = grid_figure(results.sizes["simulation"], 2, height=3.2)
+    for row, ax in enumerate(axes):
+        record = results.isel(simulation=row)
+        edges = (record[f"mean_forced_{name}{edge}"] for edge in ("_lower", "_upper"))
+        ax.plot(years, record[f"mean_{name}"], color=GREY, linewidth=0.9, label="Record")
+        ax.plot(years, record[f"mean_forced_{name}"], color=COLOURS[1], label="Forced response")
+        ax.fill_between(years, *edges, color=COLOURS[1], alpha=0.25, linewidth=0, label="90% interval")
+        zero, units = record["measured_as"].item(), record[name].attrs.get("units", "")
+        title = record["simulation"].item() + (f", as {zero}" if zero != "absolute values" else "")
+        ax.set(xlabel="Year", ylabel=variable_label(results.attrs["variable"], units), title=title)
+    return add_legend(figure, axes)
+
+
+def scaling_figure(results: xr.Dataset) -> Figure:
+    """An interval that the data do not close runs off the axes."""
+    figure, axes = new_figure(1, 2, height=3.2)
+    places = np.arange(1, results.sizes["simulation"] + 1)
+    for ax, forcing, colour in zip(axes, results["forcing"].values, (COLOURS[1], COLOURS[0]), strict=True):
+        best, lower, upper = (
+            results[f"scaling_factor{e}"].sel(forcing=forcing).values for e in ("", "_lower", "_upper")
+        )
+        closed = np.concatenate([[0, 1], *(each[np.isfinite(lower)] for each in (lower, upper))]).clip(-4, 6)
+        low, high = closed.min() - 0.15, closed.max() + 0.15
+        ax.axhline(0, color="black", linewidth=0.8)
+        ax.axhline(1, color=GREY, linewidth=0.8, linestyle="--")
+        ax.vlines(places, lower.clip(low), upper.clip(max=high), colour, linewidth=1.2)
+        ax.plot(places, best, "o", color=colour, markersize=3)
+        ax.set(title=f"{forcing.capitalize()} forcing", ylabel="Scaling factor")
+        ax.set(xlim=(0.3, places[-1] + 0.7), ylim=(low, high))
+        if len(places) > _RECORDS_LABELLED:
+            ax.set_xlabel("Record, in the order of the table")
+        else:
+            slant = {"rotation": 30, "ha": "right"} if len(places) > 2 else {}
+            ax.set_xticks(places, results["simulation"].values, **slant)
+    return figure
+
+
+def skill_figure(results: xr.Dataset) -> Figure:
+    figure, (trends, years) = new_figure(1, 2, height=2.4, sharey=True)
+    places, units = np.arange(results.sizes["estimator"])[::-1], results[stem(results)].attrs.get("units", "")
+    colours = [COLOURS[1] if method == "climsignal" else GREY for method in results["estimator"].values]
+    for ax, name, title, unit in (
+        (trends, "trend_rmse", f"Trends, {results.attrs['trend_period']}", trend_units(results)),
+        (years, "annual_rmse", "Single years", units),
+    ):
+        ax.bar_label(ax.barh(places, results[name].fillna(0), 0.6, color=colours), fmt="%.2g", padding=2)
+        ax.set_yticks(places, [METHOD_NAMES[method] for method in results["estimator"].values])
+        ax.set(title=title, xlabel=with_units("RMS error", unit))
+        ax.margins(x=0.18)
+        ax.grid(False, axis="y")
+    return figure

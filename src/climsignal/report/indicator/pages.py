@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from climsignal.data.facts import Facts
-from climsignal.indicator.metrics import fit_metrics, run_metrics
+from climsignal.indicator.validation.scores import fit_metrics, run_metrics
 from climsignal.report.indicator import charts, panels, wording
 from climsignal.report.maps import Atlas, MapPanel
 from climsignal.report.names import variable_name
@@ -161,8 +161,8 @@ def _patterns(report: Report, results: xr.Dataset, atlas: Atlas) -> None:
         "What the networks look at",
         "Each map averages the relevance of the N maps, within two years of the year shown, that all "
         f"networks together date to within two years. An average of fewer than {charts.THIN_SAMPLE} "
-        "is mostly weather, and is dotted throughout. Relevance marks reliable indicators of the year, "
-        "not the largest change.",
+        "is mostly internal variability, and is dotted throughout. Relevance marks reliable "
+        "indicators of the year, not the largest change.",
     )
     counts = results["composite_count"].values
     years, ample = (
@@ -228,9 +228,9 @@ def _cases(report: Report, results: xr.Dataset, atlas: Atlas) -> None:
         "most sensitive; the guided change moves cells only toward the training runs, the oddest most. "
         "Anomalies and integrated gradients are measured from those runs' mean map of "
         f"{results.attrs['baseline_period']}.",
-        f"The first {_CASES_SHOWN} maps are drawn; results.nc has all."
-        * (results.sizes["case"] > _CASES_SHOWN),
     )
+    if results.sizes["case"] > _CASES_SHOWN:
+        report.paragraphs(f"The first {_CASES_SHOWN} maps are drawn; results.nc has all.")
     shown = results.isel(case=slice(_CASES_SHOWN))
     for number in range(shown.sizes["case"]):
         for name, case in _fields(shown.isel(case=number)):

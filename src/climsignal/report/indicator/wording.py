@@ -60,10 +60,10 @@ def fit_finding(results: xr.Dataset, metrics: Mapping[str, Any]) -> str:
 def _better_baseline(era: Mapping[str, Any]) -> str:
     """A sentence for an era in which a simpler method wins, as far as one decimal shows."""
     errors = {name: round(era[f"{key}_mae_years"], 1) for key, name in _BASELINES.items()}
-    best, own = min(errors, key=errors.__getitem__), round(era["test_mae_years"], 1)
-    if not errors[best] < own:
+    best, networks = min(errors, key=errors.__getitem__), round(era["test_mae_years"], 1)
+    if not errors[best] < networks:
         return ""
-    return f" In {era['first']}–{era['last']} {best} does better: {errors[best]} years against {own}."
+    return f" In {era['first']}–{era['last']} {best} does better: {errors[best]} years against {networks}."
 
 
 def apply_finding(results: xr.Dataset, runs: Sequence[Mapping[str, Any]]) -> str:
@@ -75,10 +75,10 @@ def apply_finding(results: xr.Dataset, runs: Sequence[Mapping[str, Any]]) -> str
             lines.append(f"The dates of {len(slopes)} runs advance by {_range(slopes, '.2f')} years a year.")
         for reference, tested in table[table["detection_reference"] != ""].groupby("detection_reference"):
             found = tested["detection_year"].dropna()
+            since = f", from {_range(found, '.0f')}" if len(found) else ""
             lines.append(
                 f"Relative to {reference}, change is detected in {len(found)} of the {len(tested)} runs"
-                + f", from {_range(found, '.0f')}" * bool(len(found))
-                + f" ({_TEST})."
+                f"{since} ({_TEST})."
             )
         if assumed := table["offset_assumed"].sum():
             lines.append(_ASSUMED.format(f"{assumed} runs'"))
@@ -97,12 +97,14 @@ def _range(values: pd.Series, style: str) -> str:
 
 def _last_date(last: xr.Dataset) -> str:
     earliest, latest = last["earliest_year"].item(), last["latest_year"].item()
-    before, after = " or earlier" * last["may_be_earlier"].item(), " or later" * last["may_be_later"].item()
+    before = " or earlier" if last["may_be_earlier"] else ""
+    after = " or later" if last["may_be_later"] else ""
     remarks = (
         [f"90% interval: {earliest:.0f}{before} to {latest:.0f}{after}"] if np.isfinite(earliest) else []
     )
     date = f"{last['predicted_year'].item():.0f}" + ("" if remarks else before + after)
-    remarks += ["unlike any in training"] * last["out_of_range"].item()
+    if last["out_of_range"]:
+        remarks.append("unlike any in training")
     return f"Its map of {last['year'].item()} is dated {date}" + (
         f" ({'; '.join(remarks)})." if remarks else "."
     )
@@ -136,9 +138,10 @@ def _record(record: Mapping[str, Any], dated: xr.Dataset, *more: str) -> str:
     if reference := record["detection_reference"]:
         year = record["detection_year"]
         outcome = f"change is detected from {year:.0f}" if np.isfinite(year) else "no change is detected"
-        outcome += ", the first year tested" * bool(year == int(reference.rpartition("–")[2]) + 1)
+        if year == int(reference.rpartition("–")[2]) + 1:
+            outcome += ", the first year tested"
         lines.append(f"Relative to {reference}, {outcome} ({_TEST}).")
-    assumed = [_ASSUMED.format("its")] * record["offset_assumed"]
+    assumed = [_ASSUMED.format("its")] if record["offset_assumed"] else []
     return " ".join([*lines, *more, *assumed, *_doubts(dated)])
 
 
