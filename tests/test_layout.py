@@ -7,7 +7,7 @@ import climsignal
 
 PACKAGE = Path(climsignal.__file__).parent
 LAYERS = ["runtime", "stats", "sphere", "data", "synthetic", "learning", "indicator", "emulator"]
-LAYERS += ["assessment", "report", "workflows", "cli"]
+LAYERS += ["attribution", "assessment", "report", "workflows", "cli"]
 
 
 def imported_layers(layer):

@@ -1,5 +1,6 @@
 from .assessment.assessing import Assessment as Assessment
 from .assessment.assessing import assess as assess
+from .attribution.warming import attribute as attribute
 from .data.fetching import Selection as Selection
 from .data.fetching import fetch as fetch
 from .data.forcing import read_forcing as read_forcing

@@ -25,7 +25,7 @@ for commands in (demo.app, data.app, prepare.app, fetch.app, assess.app):
     app.add_typer(commands)
 for commands in (evaluate.app, compare.app):
     emulator.app.add_typer(commands)
-app.add_typer(indicator.app, name="indicator", help="Date maps, and explain the dates.", no_args_is_help=True)
+app.add_typer(indicator.app, name="indicator", help="Attribute warming, and date maps.", no_args_is_help=True)
 app.add_typer(emulator.app, name="emulator", help="Learn a climate model, and run it.", no_args_is_help=True)
 add_assume_option(app)
 

@@ -17,6 +17,7 @@ from climsignal.data.facts import Facts
 from climsignal.data.families import family_weights
 from climsignal.data.forcing import TableLike
 from climsignal.data.stepping import Inputs
+from climsignal.emulator.constraint import ModelWarming, constrain
 from climsignal.emulator.drivers.depth import BANDS, DEPTH_COLUMNS
 from climsignal.emulator.drivers.schedule import Schedule
 from climsignal.emulator.drivers.table import ForcingTable
@@ -375,6 +376,37 @@ class Emulator:
             reading.as_ensemble(runs), ForcingTable.read(forcing), settings, self.layout, self.model.driver
         )
         return feedback_minus_control(data) if settings.subtracts_controls else data
+
+    def constrain(
+        self,
+        record: reading.RunsLike,
+        forcing: TableLike | None = None,
+        scenario: str | None = None,
+        *,
+        variables: str | None = None,
+    ) -> Self:
+        """An emulator of the same climate models, whose warming agrees with an observed record.
+
+        Each model keeps its weight, patterns and variability. Its global mean response becomes one member of
+        the posterior, so only all of them together are a projection. It takes five families or more.
+
+        Parameters
+        ----------
+        record
+            Of global mean temperature, as `attribute` takes it.
+        forcing
+            A table from 1850, best to 2100. A built-in emulator needs none.
+        scenario
+            The table's scenario that happened. By default its only one, or else ssp245 or rcp45.
+        variables
+            The record's variable or column, if that is unclear.
+
+        Examples
+        --------
+        >>> Emulator.load("builtin:cmip6").constrain("HadCRUT5.csv").run(None, "ssp245", (2015, 2100))
+        """
+        warming = ModelWarming.of(self.models, self.model_weights, forcing, scenario)
+        return copy(self)._hold(constrain(warming, record, variables))
 
     def select(self, names: Names | None) -> Self:
         """The emulator of some climate models alone.

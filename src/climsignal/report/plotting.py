@@ -21,6 +21,10 @@ from climsignal.runtime.errors import InputError
 # The first match gives its report, as `function(results)` or `function(results, outlines)`.
 REPORTS: list[tuple[set[str], str]] = [
     ({"forced_trend", "mean_forced_trend"}, "climsignal.report.indicator.extraction:extraction_report"),
+    (
+        {"period_attributed", "slow_variability", "agent"},
+        "climsignal.report.indicator.attribution:attribution_report",
+    ),
     ({"training_year", "lrp"}, "climsignal.report.indicator.pages:fit_report"),
     ({"predicted_year", "date_shift", "slope"}, "climsignal.report.indicator.pages:apply_report"),
     ({"predicted_year", "out_of_range", "may_be_later"}, "climsignal.report.indicator.pages:records_report"),

@@ -1,0 +1,1 @@
+"""How much of the observed warming each cause has brought."""
