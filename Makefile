@@ -4,7 +4,7 @@ WORKERS ?= 2
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile
 QUICK_TESTS := tests/runtime tests/report tests/data tests/test_layout.py tests/test_notebooks.py
 
-.PHONY: setup demo test lowest docs builtin bench bench-peers gpu
+.PHONY: setup demo test lowest newest docs builtin bench bench-peers gpu
 
 setup: .venv/.installed
 
@@ -32,6 +32,13 @@ lowest: setup .venv/lowest/.installed
 	$(BIN)/python .ci/lowest.py > .venv/lowest.txt
 	$(BIN)/python -m pip install --quiet --no-compile --no-warn-conflicts --target $(@D) --requirement .venv/lowest.txt
 	touch $@
+
+# The same tests and the graph layers, as `pip install '.[layers]'` resolves today. PyTorch takes several GB.
+newest:
+	$(PYTHON) -m venv --clear .venv/newest
+	.venv/newest/bin/python -m pip install --quiet --editable '.[dev]'
+	.venv/newest/bin/python -c "import torch_geometric.nn"
+	OMP_NUM_THREADS=1 .venv/newest/bin/pytest --numprocesses $(WORKERS) --dist loadfile $(QUICK_TESTS) tests/emulator/networks
 
 docs: setup
 	$(BIN)/mkdocs build --strict

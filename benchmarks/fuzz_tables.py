@@ -135,7 +135,11 @@ def main(minutes: float = 10) -> None:
         while time.process_time() - start < 60 * minutes:
             seed(counts["batches"])(attempt)()
             counts["batches"] += 1
-    print(f"{counts['accepted']:,} tables accepted, {counts['refused']:,} refused, {len(faults)} faults")
+            print(
+                f"{time.process_time() - start:.0f} CPU s: {counts['accepted']:,} tables accepted, "
+                f"{counts['refused']:,} refused, {len(faults)} faults",
+                flush=True,
+            )
     sys.exit(bool(faults))
 
 

@@ -153,7 +153,7 @@ def test_an_iamc_table_gives_the_worlds_rows_for_every_year(read):
         "Model,Scenario,Region,Variable,Unit,2020,2025,2030",
         "A,SSP2-4.5,World,Effective Radiative Forcing,W/m^2,3,,4",
         "A,SSP2-4.5,R5ASIA,Effective Radiative Forcing,W/m^2,9,9,9",
-        "A,SSP2-4.5,World,Effective Radiative Forcing|Anthropogenic|Aerosols,mW/m2,-1000,-500,-500",
+        "A,SSP2-4.5,world.,Effective Radiative Forcing|Anthropogenic|Aerosols,mW/m2,-1000,-500,-500",
         "A,low,World,Effective Radiative Forcing,W/m^2,1,1,1",
         "B,low,World,Effective Radiative Forcing,W/m^2,2,2,2",
     ]

@@ -9,7 +9,7 @@ import pytest
 
 from climsignal import InputError
 from climsignal.runtime import executor, resources, threads
-from climsignal.runtime.limits import require_memory
+from climsignal.runtime.resources import require_memory
 
 GIB = 2**30
 

@@ -14,7 +14,7 @@ import xarray as xr
 
 from climsignal import InputError
 from climsignal.runtime import manifest
-from climsignal.runtime.limits import require_disk
+from climsignal.runtime.resources import require_disk
 from climsignal.runtime.writing import staged, write_json
 
 

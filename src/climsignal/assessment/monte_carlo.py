@@ -27,9 +27,9 @@ from climsignal.assessment.study.goal import COUNTS
 from climsignal.assessment.study.intervention import METRICS
 from climsignal.assessment.study.values import span_length
 from climsignal.runtime.executor import map_tasks
-from climsignal.runtime.limits import require_memory
 from climsignal.runtime.notices import notify
 from climsignal.runtime.progress import track
+from climsignal.runtime.resources import require_memory
 from climsignal.runtime.threads import map_threads
 
 REPLICATES = 200

@@ -15,6 +15,7 @@ from climsignal.data.forcing_columns import (
     GMT,
     MISSING_CODES,
     RATE,
+    base_in_title,
     input_values,
     is_like_aerosol,
     name_and_units,
@@ -138,6 +139,7 @@ def _read(source: TableLike, scenario: str | None, is_warming: bool) -> pd.DataF
     else:
         forcing = _by_column(table, keys, [name for name in table.cells if name not in key_headings])
     about = {"simple_model": is_fair or is_magicc, **forcing.attrs, "source": str(table.path)}
+    about["base"] = about.get("base") or base_in_title(table)
     forcing = iamc.every_year(forcing) if table.wide else fair.annual_means(forcing) if is_fair else forcing
     forcing.attrs = about
     return forcing

@@ -29,6 +29,11 @@ _BASE = re.compile(
     r"(?:(\d{4})\s*[-–:]\s*(\d{4})|\d{4}|pre-?industrial)$",
     re.IGNORECASE,
 )
+_BASE_IN_TEXT = re.compile(
+    r"\b(?:above|relative to|w\.?r\.?t\.?|base(?:line| period)?|reference period)[:=\s]+(?:the )?"
+    r"(\d{4})\s*[-–]\s*(\d{4})",
+    re.IGNORECASE,
+)
 _NO_UNITS = re.compile(r"-*|n/?a|dimensionless|(at )?\d+ ?nm", re.IGNORECASE)
 _SULPHUR_IN_TEXT = re.compile(
     r"\b(?:Tg|Mt|kt|Gg)[ (]*(?:of )?(?:SO[2₂]|S|sul(?:ph|f)ur(?! di))?\b\)?(?: ?(?:/|per|a) ?[a-z]+)?"
@@ -98,11 +103,21 @@ def stated_base(units: str) -> tuple[int, int] | None:
     return (int(found[1]), int(found[2])) if found and found[1] else None
 
 
+def base_in_title(table: TextTable) -> tuple[int, int] | None:
+    """The years of a line such as `# Warming relative to 1995-2014` above the header."""
+    found = _BASE_IN_TEXT.search(" ".join(table.preamble))
+    return (int(found[1]), int(found[2])) if found else None
+
+
 def unit_scale(name: str, units: str, monthly: bool) -> float | None:
     """What brings an input from `units` to its own. NaN if they state nothing; None if they do not fit."""
     units, target = _BASE.sub("", units).strip(), target_units(name)
     if _NO_UNITS.fullmatch(units):
         return float("nan")
+    if target == RATE and (mass := re.match(r"(?i)tg|gg|kt", units)):  # Headings come in any case.
+        units = _MASSES[mass[0].lower()] + re.sub(
+            r"(?<![a-z])s(o2)?\b", lambda s: s[0].upper(), units[2:].lower()
+        )
     found = conversion(units, target) if target else None
     if target == RATE and not (found or monthly):
         found = conversion(f"{units}/yr", RATE)  # The mass of a row that is a year.

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from climsignal.data.axes import monthly_axis
 from climsignal.data.forcing import KEY_COLUMNS, PARENTS, scenario_key
 from climsignal.data.forcing_columns import name_and_units, variable_name
 from climsignal.data.tables import column_key
@@ -36,10 +35,10 @@ def monthly_forcing(
     """
     source = table.attrs.get("source", "The forcing table")
     rows = _member_rows(_scenario_rows(table, scenario, source), member, f"{source}, scenario {scenario},")
-    own, past = _by_month(rows, scenario, columns, source), history_before(table, rows)
+    series, past = _by_month(rows, scenario, columns, source), history_before(table, rows)
     if past.empty:
         _note_gap(table, rows)
-        return own
+        return series
     name, start = past["scenario"].iloc[0], _first_months(rows).min()
     past = _member_rows(past, member, f"{source}, scenario {name},")
     trunk = scenario_key(past["scenario"].iloc[-1])
@@ -50,7 +49,7 @@ def monthly_forcing(
             "Fill it; none is interpolated."
         )
     notify(f"In the forcing table, {scenario} continues the {trunk} rows, which are put before it.")
-    return xr.concat([earlier.isel(time=slice(start - _first_months(past).min())), own], "time")
+    return xr.concat([earlier.isel(time=slice(start - _first_months(past).min())), series], "time")
 
 
 def history_before(table: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
@@ -63,9 +62,10 @@ def history_before(table: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def rows_that_lead_to(table: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
-    """Those of the scenarios that end in the month before `rows` start."""
+    """Those of the scenarios that end in the month before `rows`, or those of one member, start."""
     ends = pd.Series(_last_months(table), table.index).groupby(table["scenario"]).transform("max")
-    return table[ends + 1 == _first_months(rows).min()]
+    members = rows["member"].fillna("") if "member" in rows else rows["scenario"]
+    return table[(ends + 1).isin(pd.Series(_first_months(rows), rows.index).groupby(members).min())]
 
 
 def _history(table: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
@@ -93,11 +93,15 @@ def _note_gap(table: pd.DataFrame, rows: pd.DataFrame) -> None:
 
 def _first_months(rows: pd.DataFrame) -> np.ndarray:
     """The first month that each row covers, counted from year 0."""
-    return (rows["year"] * 12 + (rows["month"].fillna(1) - 1 if "month" in rows else 0)).to_numpy(int)
+    return rows["year"].to_numpy(int) * 12 + (
+        rows["month"].fillna(1).to_numpy(int) - 1 if "month" in rows else 0
+    )
 
 
 def _last_months(rows: pd.DataFrame) -> np.ndarray:
-    return (rows["year"] * 12 + (rows["month"].fillna(12) - 1 if "month" in rows else 11)).to_numpy(int)
+    return rows["year"].to_numpy(int) * 12 + (
+        rows["month"].fillna(12).to_numpy(int) - 1 if "month" in rows else 11
+    )
 
 
 def _by_month(rows: pd.DataFrame, scenario: str, columns: Sequence[str], source: str) -> xr.DataArray:
@@ -108,26 +112,28 @@ def _by_month(rows: pd.DataFrame, scenario: str, columns: Sequence[str], source:
             f"{source} has no month for {rows['year'][rows['month'].isna()].iloc[0]} in scenario {scenario}, "
             "whose other rows have one. Give a month in all of its rows, or in none."
         )
-    steps = _first_months(rows) if monthly else rows["year"]
-    # A row that is merely repeated does no harm.
-    series = rows[list(dict.fromkeys(headings))].astype(float).assign(_step=steps).drop_duplicates()
-    series = series.set_index("_step").sort_index()
+    given = _first_months(rows) if monthly else rows["year"].to_numpy(int)
+    cells = rows[headings].to_numpy(float)
+    steps, first, place = np.unique(given, return_index=True, return_inverse=True)
+    values = cells[first]
 
     def refuse(step: int, problem: str, remedy: str) -> InputError:
         when = f"{step // 12}-{step % 12 + 1:02d}" if monthly else str(step)
         return InputError(f"{source} has {problem} for {when} in scenario {scenario}. {remedy}")
 
-    if series.index.has_duplicates:
-        raise refuse(series.index[series.index.duplicated()][0], "rows that disagree", "Keep one of them.")
-    every = np.arange(series.index[0], series.index[-1] + 1, dtype=int)
-    if len(every) > len(series):
-        raise refuse(np.setdiff1d(every, series.index)[0], "no row", "Fill the gap; none is interpolated.")
-    values = series[headings].to_numpy()
+    # A row that is merely repeated does no harm.
+    if not (agrees := np.isclose(cells, values[place], rtol=0, atol=0, equal_nan=True).all(axis=1)).all():
+        raise refuse(given[~agrees].min(), "rows that disagree", "Keep one of them.")
+    every = np.arange(steps[0], steps[-1] + 1)
+    if len(every) > len(steps):
+        raise refuse(np.setdiff1d(every, steps)[0], "no row", "Fill the gap; none is interpolated.")
     for row, position in np.argwhere(~np.isfinite(values))[:1]:
         raise refuse(every[row], f"no value of {columns[position]}", "Fill it in; a blank is not zero.")
     if not monthly:
         values, every = values.repeat(12, axis=0), np.arange(every[0] * 12, (every[-1] + 1) * 12)
-    return xr.DataArray(values, {**monthly_axis(every), "input": list(columns)}, ("time", "input"))
+    # Dates would take longer to make than all the rest, for each of a thousand members.
+    coords = {"year": ("time", every // 12), "month": ("time", every % 12 + 1), "input": list(columns)}
+    return xr.DataArray(values, coords, ("time", "input"))
 
 
 def _heading(table: pd.DataFrame, column: str, source: str) -> str:
@@ -147,21 +153,25 @@ def _scenario_rows(table: pd.DataFrame, scenario: str, source: str) -> pd.DataFr
             f"{source} has no scenario {scenario!r}; it has {', '.join(map(str, names))}. Choose one of "
             "those, or add rows for it. When fitting or evaluating, --scenario-map can match the names."
         )
-    return table[table["scenario"].isin(matches)]
+    return table if len(matches) == len(names) else table[table["scenario"].isin(matches)]
 
 
 def _member_rows(rows: pd.DataFrame, member: str | None, place: str) -> pd.DataFrame:
     if "member" not in rows:
         return rows
-    # Spreadsheets turn member 001 into 1.
     names = rows["member"].fillna("").astype(str)
-    keys = names.str.lower().str.replace(r"^0+(?=\d)", "", regex=True)
-    for key in (re.sub(r"^0+(?=\d)", "", str(member or "").lower()), ""):
-        if (keys == key).any():
-            return rows[keys == key]
-    if not member and keys.nunique() == 1:
+    keys = {name: _member_key(name) for name in names.unique()}
+    for key in (_member_key(str(member or "")), ""):
+        if spellings := [name for name in keys if keys[name] == key]:
+            return rows if len(spellings) == len(keys) else rows[names.isin(spellings)]
+    if not member and len(set(keys.values())) == 1:
         return rows
     raise InputError(
         f"{place} has rows for members {', '.join(names.unique())} but none for {member or 'any other'}. "
         "Add rows for it, or rows with the member left blank, which serve every member."
     )
+
+
+def _member_key(name: str) -> str:
+    """Spreadsheets turn member 001 into 1."""
+    return re.sub(r"^0+(?=\d)", "", name.lower())

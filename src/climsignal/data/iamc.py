@@ -27,8 +27,8 @@ _PERCENTILE = re.compile(r"median|med|p(\d\d)|(\d+(?:\.\d+)?)(?:th|rd|nd|st) per
 
 def by_variable(table: TextTable, keys: pd.DataFrame, variable: str, value: str) -> pd.DataFrame:
     """A column for each variable. `keys` has each row's scenario, year, and any month and member."""
-    spellings = table.cells[variable].unique()
-    described = pd.DataFrame(map(_described, spellings), spellings).reindex(table.cells[variable])
+    variables = table.labels(variable).str.rstrip(".")
+    described = pd.DataFrame(map(_described, variables.unique()), variables.unique()).reindex(variables)
     described = described.set_axis(table.cells.index)
     if heading := table.find(["climate_model"]):
         described["climate_model"] = table.cells[heading]
@@ -124,7 +124,11 @@ def every_year(forcing: pd.DataFrame) -> pd.DataFrame:
 
 def _global_rows(table: TextTable) -> pd.Series:
     heading = table.find(["region"])
-    regions = table.cells[heading].str.lower() if heading else pd.Series("world", table.cells.index)
+    regions = (
+        table.labels(heading).str.lower().str.rstrip(".")
+        if heading
+        else pd.Series("world", table.cells.index)
+    )
     if (world := regions.isin(["world", "global", "globe"])).any() or regions.nunique() == 1:
         return world | ~world.any()
     raise InputError(f"{table.path} has several regions, and none is World. Forcing must be a global mean.")

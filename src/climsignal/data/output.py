@@ -19,9 +19,9 @@ from climsignal.data.facts import FILE_ATTRIBUTES, UNDECLARED
 from climsignal.data.per_run import RunFiles
 from climsignal.data.periods import months_attributes
 from climsignal.runtime.errors import InputError
-from climsignal.runtime.limits import require_disk
 from climsignal.runtime.notices import notify
 from climsignal.runtime.progress import track
+from climsignal.runtime.resources import require_disk
 
 ENDINGS = (".nc", ".nc4", ".zarr", ".csv")
 MOST_CSV_ROWS = 50_000_000
@@ -162,7 +162,7 @@ def _open_netcdf(data: xr.Dataset, path: Path, storage: Mapping[str, Any] | None
 def _check_attributes(data: xr.Dataset) -> None:
     """Before the file is opened, which would empty one that is there."""
     with netCDF4.Dataset("trial", "w", memory=0) as trial:
-        for name, value in chain(data.attrs.items(), *(one.attrs.items() for one in data.variables.values())):
+        for name, value in chain(data.attrs.items(), *(v.attrs.items() for v in data.variables.values())):
             try:
                 trial.setncattr("trial", value)
             except (TypeError, ValueError) as cause:

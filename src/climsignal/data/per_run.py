@@ -90,7 +90,7 @@ class RunFiles:
             "mon" if monthly else self.outline.attrs.get("season", "yr"),
             *(self._label(run, name)[:60] or "unknown" for name in ("model", "scenario", "member")),
             "gn",
-            "-".join(f"{date.year:04d}" + f"{date.month:02d}" * monthly for date in ends),
+            "-".join(f"{date.year:04d}{date.month:02d}" if monthly else f"{date.year:04d}" for date in ends),
         ]
         return "_".join(re.sub(r"(?:[^\w.-]|_)+", "-", word) for word in words) + ".nc"
 

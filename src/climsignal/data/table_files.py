@@ -18,7 +18,7 @@ import pandas as pd
 
 from climsignal.data.tables import HEADINGS, TextTable, column_key
 from climsignal.runtime.errors import InputError
-from climsignal.runtime.limits import require_memory
+from climsignal.runtime.resources import require_memory
 
 _TIME_HEADINGS = {*HEADINGS["year"], *HEADINGS["date"]}
 _TIME_UNITS = re.compile(r"(?:(?<=^year)|(?<=^time)|(?<=^date))\s*[(\[].*[)\]]$", re.I)

@@ -28,10 +28,9 @@ from climsignal.learning.device import batch_size
 from climsignal.runtime.arguments import year_pair
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.executor import map_tasks
-from climsignal.runtime.limits import require_disk, require_memory
 from climsignal.runtime.notices import collect_notices, notify
 from climsignal.runtime.progress import track
-from climsignal.runtime.resources import available_cores
+from climsignal.runtime.resources import available_cores, require_disk, require_memory
 from climsignal.runtime.slicing import slices
 from climsignal.runtime.threads import map_threads
 from climsignal.sphere.regrid import regrid

@@ -27,7 +27,7 @@ from climsignal.emulator.variability.copula import Copula
 from climsignal.emulator.variability.model import InternalVariability
 from climsignal.emulator.variability.modes import pooling
 from climsignal.runtime.errors import InputError
-from climsignal.runtime.limits import require_memory
+from climsignal.runtime.resources import require_memory
 from climsignal.runtime.threads import one_thread
 
 _LEAST_YEARS = 10

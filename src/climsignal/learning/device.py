@@ -7,8 +7,8 @@ import torch
 
 from climsignal.learning.distributed import local_rank
 from climsignal.runtime.errors import InputError
-from climsignal.runtime.limits import require_memory, size_in_words
 from climsignal.runtime.notices import notify
+from climsignal.runtime.resources import require_memory, size_in_words
 
 # The rest is for temporaries that an estimate misses, and for fragmentation.
 _USABLE_SHARE = 0.5

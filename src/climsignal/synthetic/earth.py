@@ -15,7 +15,7 @@ from climsignal.data.stepping import Inputs, tabled_column, with_inputs
 from climsignal.data.variables import VARIABLES, canonical_name
 from climsignal.runtime.arguments import year_pair
 from climsignal.runtime.errors import InputError
-from climsignal.runtime.limits import require_memory
+from climsignal.runtime.resources import require_memory
 from climsignal.sphere.cells import Cells, regular_grid
 from climsignal.synthetic.climate import AEROSOL_VARIABLE, SURFACE_VARIABLES, Climate, Fields
 from climsignal.synthetic.energy import EnergyBalance, Heat

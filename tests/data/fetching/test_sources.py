@@ -12,7 +12,7 @@ import xarray as xr
 
 import climsignal
 from climsignal.data.fetching import Selection, fetch, transfer
-from climsignal.data.fetching.scenarios import SCENARIOS
+from climsignal.data.fetching.single_files import SCENARIOS
 from climsignal.data.forcing import read_forcing
 from climsignal.data.outlines import read_outlines
 from climsignal.runtime.errors import InputError

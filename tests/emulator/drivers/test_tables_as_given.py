@@ -36,6 +36,7 @@ def injection(scenario="ssp245-sai", **columns):
     [
         {"injection_30N (Tg S/yr)": 6.006},
         {"injection_30N [kt SO2 per year]": 12000},
+        {"INJECTION_30N (TGS/YR)": 6.006},
         {"injection_30N_TgS": 6.006},
         {"injection_30N": 1, "unit": "Tg/month"},
         {"injection_30N": 6.006, "injection_30N_units": "Mt S yr-1"},
@@ -80,6 +81,16 @@ def test_stated_units_give_the_climate_of_the_same_injection(sai, columns):
 def test_nothing_beside_a_valid_injection_is_dropped(sai, columns, message):
     with pytest.raises(InputError, match=message):
         global_mean(sai, injection(injection_30N=12).assign(**columns), "ssp245-sai", 2050)
+
+
+def test_a_slip_in_the_name_of_one_variable_or_member_is_refused(sai):
+    total = injection(variable="erf_total_wm2", value=np.linspace(3.7, 4.6, len(YEARS)))
+    long = pd.concat([total, injection("ssp245-sia", variable="injection_0N", value=12)])
+    with pytest.raises(InputError, match="ssp245-sia has aerosol but lacks other inputs"):
+        global_mean(sai, long, "ssp245-sai", 2050)
+    slipped = injection(["ssp245_sal"] * 5 + ["ssp245-sai"] * 21, member="b", injection_0N=12)
+    with pytest.raises(InputError, match="rows of ssp245_sal end where"):
+        sai.run(pd.concat([injection(member="a", injection_0N=12), slipped]), "ssp245-sai", (2050, 2050), 2)
 
 
 def test_a_column_of_unknown_meaning_is_named(sai):
@@ -160,6 +171,19 @@ def test_a_heading_may_state_units_and_base(by_warming, heading, first, scale, s
     table = warming(first).eval(f"gmt = gmt * {scale} + {shift}").rename(columns={"gmt": heading})
     right = global_mean(by_warming, warming(first), "mine", 2090)
     assert global_mean(by_warming, table, "mine", 2090) == pytest.approx(right, abs=1e-3)
+
+
+def test_titles_that_state_a_base_or_units_are_heeded(by_warming, sai, tmp_path):
+    table = warming(2060).eval("gmt = gmt - 0.85").to_csv(index=False)
+    (path := tmp_path / "table.csv").write_text(f"# Warming relative to 1995-2014\n{table}")
+    right = global_mean(by_warming, warming(2060), "mine", 2090)
+    assert global_mean(by_warming, path, "mine", 2090) == pytest.approx(right, abs=1e-3)
+    table = injection(injection_30N=6).to_csv(index=False)
+    path.write_text(f"Rates in Tg SO2 per year\n{table}")
+    assert np.isfinite(global_mean(sai, path, "ssp245-sai", 2050))
+    path.write_text(f"Rates in Tg S per year\n{table}")
+    with pytest.raises(InputError, match="speaks of Tg S per year"):
+        global_mean(sai, path, "ssp245-sai", 2050)
 
 
 def fair_temperature():

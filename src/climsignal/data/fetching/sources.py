@@ -8,11 +8,9 @@ from pathlib import Path
 
 from climsignal.data.fetching.arise import arise_files
 from climsignal.data.fetching.atlas import REGIONS, atlas_tables
-from climsignal.data.fetching.countries import COUNTRIES
-from climsignal.data.fetching.observations import BERKELEY, BERKELEY_HR, GISTEMP, GPCP
 from climsignal.data.fetching.pangeo import barnes2020_stores, cmip_stores
-from climsignal.data.fetching.scenarios import FORCING
 from climsignal.data.fetching.selection import Selection, spelled_as_in
+from climsignal.data.fetching.single_files import BERKELEY, BERKELEY_HR, COUNTRIES, FORCING, GISTEMP, GPCP
 from climsignal.data.fetching.transfer import Downloader, Item
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import notify

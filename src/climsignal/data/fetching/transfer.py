@@ -18,10 +18,10 @@ import tenacity
 
 from climsignal import __version__
 from climsignal.runtime.errors import InputError
-from climsignal.runtime.limits import require_disk
 from climsignal.runtime.manifest import Manifest
 from climsignal.runtime.notices import notify
 from climsignal.runtime.progress import track
+from climsignal.runtime.resources import require_disk
 from climsignal.runtime.writing import keep_as
 
 Parsed = TypeVar("Parsed")

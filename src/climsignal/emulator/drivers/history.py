@@ -60,16 +60,16 @@ class History(Part):
     @classmethod
     def fit(cls, schedules: Sequence[Schedule], first_run_year: int) -> Self:
         """From the table's schedule for each training run."""
-        if not (lineage := [one for one in dict.fromkeys(schedules) if not stands_alone(one.scenario)]):
+        if not (lineage := [run for run in dict.fromkeys(schedules) if not stands_alone(run.scenario)]):
             nothing = schedules[0].inputs[0, :0]
-            return cls(min(one.first_year for one in schedules), nothing, nothing)
+            return cls(min(run.first_year for run in schedules), nothing, nothing)
         trunk = min(lineage, key=lambda schedule: (schedule.first_year, -schedule.last_year))
         start, end = trunk.first_year, max(first_run_year, min(_parting(trunk, other) for other in lineage))
-        named = {scenario_key(one.scenario): one for one in reversed(lineage)}
-        shape = (len(named), max(one.last_year for one in lineage) + 1 - start, len(trunk.columns))
+        named = {scenario_key(run.scenario): run for run in reversed(lineage)}
+        shape = (len(named), max(run.last_year for run in lineage) + 1 - start, len(trunk.columns))
         pathways, years = np.full(shape, np.nan), max(end - start, 0)
-        for pathway, one in zip(pathways, named.values(), strict=True):
-            pathway[one.first_year - start : one.last_year + 1 - start] = _annual(one)
+        for pathway, run in zip(pathways, named.values(), strict=True):
+            pathway[run.first_year - start : run.last_year + 1 - start] = _annual(run)
         reference = _annual(trunk)[: years + _YEARS_ALIKE]
         return cls(start, trunk.inputs[0, : MONTHS * years], reference, tuple(named), pathways)
 
@@ -80,11 +80,15 @@ class History(Part):
         if given[0].is_level:
             return given[0]
         if stands_alone(given[0].scenario):
-            variants = [_on_its_own(one, min(other.first_year for other in given)) for one in given]
+            variants = [
+                _without_history(variant, min(other.first_year for other in given)) for variant in given
+            ]
         else:
-            variants = [self._continued(one, min(self.first_year, first_year)) for one in given]
+            variants = [self._continued(variant, min(self.first_year, first_year)) for variant in given]
         months = min(variant.inputs.shape[1] for variant in variants)
-        return replace(variants[0], inputs=np.concatenate([one.inputs[:, :months] for one in variants]))
+        return replace(
+            variants[0], inputs=np.concatenate([variant.inputs[:, :months] for variant in variants])
+        )
 
     def check_baseline(self, given: Schedule) -> None:
         """Refuse a table whose overlap with the training table shows another zero or other units.
@@ -96,9 +100,9 @@ class History(Part):
         first, key = max(self.first_year, given.first_year), scenario_key(given.scenario)
         trained, drift = self.reference, _DRIFT_WM2 * max(first - SSPS_PART, 0)
         if self.pathways is not None and key in self.scenarios:
-            own = self.pathways[self.scenarios.index(key)]
-            if np.isfinite(own[first - self.first_year :][:1]).any():
-                trained, drift = own[: np.flatnonzero(np.isfinite(own[:, 0]))[-1] + 1], 0
+            pathway = self.pathways[self.scenarios.index(key)]
+            if np.isfinite(pathway[first - self.first_year :][:1]).any():
+                trained, drift = pathway[: np.flatnonzero(np.isfinite(pathway[:, 0]))[-1] + 1], 0
         after = min(self.first_year + len(trained), given.last_year + 1, max(first, SSPS_PART) + _YEARS_ALIKE)
         if first >= after:
             if len(trained) and given.first_year >= self.first_year + len(trained):
@@ -155,7 +159,7 @@ class History(Part):
             whole = list(spans[np.isfinite(spans).all((1, 2)) & (spans.shape[1] == years)])
         start, counts = given.inputs[0, :MONTHS].mean(0), ~np.isin(given.columns, _AEROSOLS)
         straight = np.zeros((years, len(given.columns)))
-        return min(whole, key=lambda one: np.abs(one[-1] - start) @ counts, default=straight)
+        return min(whole, key=lambda pathway: np.abs(pathway[-1] - start) @ counts, default=straight)
 
 
 def _annual(schedule: Schedule) -> np.ndarray:
@@ -201,7 +205,7 @@ def _parting(trunk: Schedule, other: Schedule) -> int:
     return trunk.last_year + 1
 
 
-def _on_its_own(given: Schedule, origin: int) -> Schedule:
+def _without_history(given: Schedule, origin: int) -> Schedule:
     """An experiment without history, in balance with its own first year from `origin`."""
     is_step = re.search(r"abrupt|^\dxco2", scenario_key(given.scenario))
     if is_step and not np.ptp(given.inputs, axis=1).any():

@@ -60,7 +60,9 @@ def completed(given: ForcingTable, scenario: str, inputs: tuple[str, ...]) -> Co
     renamed = {column: named[role] for column, role in roles(COLUMNS).items() if role in named}
     lacking, usual = [column for column in COLUMNS if column not in renamed], _standard_rows(given.frame)
     _check_not_given(given.frame, lacking)
-    frame = given.frame.assign(**{c: given.frame[own] for c, own in renamed.items()}, **usual[lacking])
+    frame = given.frame.assign(
+        **{c: given.frame[heading] for c, heading in renamed.items()}, **usual[lacking]
+    )
     if TOTAL in lacking and "anthropogenic" in named:
         frame[TOTAL] = frame[named["anthropogenic"]] + frame[list(COLUMNS[2:])].sum(axis=1, skipna=False)
         lacking.remove(TOTAL)
@@ -81,7 +83,8 @@ def completed(given: ForcingTable, scenario: str, inputs: tuple[str, ...]) -> Co
     borrowed = ", ".join(column for column in lacking if column in inputs)
     source = "zero" if stands_alone(scenario) else f"that of the standard {base or _USUAL}"
     guess = COLUMNS[1] in lacking and not (base or stands_alone(scenario))
-    notice = f"The table lacks {borrowed}, so {scenario} takes {source}{', with a wider error' * guess}."
+    caveat = ", with a wider error" if guess else ""
+    notice = f"The table lacks {borrowed}, so {scenario} takes {source}{caveat}."
     return Completed(ForcingTable(frame), borrowed and notice, guess)
 
 

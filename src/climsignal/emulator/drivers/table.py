@@ -47,7 +47,7 @@ class ForcingTable:
         self._keys = self.frame["scenario"].map({s: scenario_key(s) for s in self.frame["scenario"].unique()})
         self._injections = [name for name in self.frame if injection_latitude(name) is not None]
         self.aerosol_columns = [name for name in DEPTH_COLUMNS if name in self.frame] + self._injections
-        self._started: set[str] = set()
+        self._checked: set[str] = set()
         self._schedules: dict[tuple[str, tuple[str, ...], str | None], Schedule] = {}
 
     @classmethod
@@ -83,8 +83,8 @@ class ForcingTable:
         """Those that have rows of their own, or else None."""
         if "member" not in self.frame:
             return [None]
-        own = self._rows(scenario)
-        for rows in (own, history_before(self.frame, own)):
+        scenario_rows = self._rows(scenario)
+        for rows in (scenario_rows, history_before(self.frame, scenario_rows)):
             if named := [member for member in rows["member"].dropna().unique() if member]:
                 return named
         return [None]
@@ -183,23 +183,31 @@ class ForcingTable:
         if not member:
             return self._zero_filled
         places, scenarios = self._member_places
-        own = self._zero_filled.iloc[np.sort([*places.get(member, ()), *places.get("", ())]).astype(int)]
-        return own if member in places and own["scenario"].nunique() == scenarios else self._zero_filled
+        rows = self._zero_filled.iloc[np.sort([*places.get(member, ()), *places.get("", ())]).astype(int)]
+        return rows if member in places and rows["scenario"].nunique() == scenarios else self._zero_filled
 
-    def _check_start(self, scenario: str) -> None:
-        """Refuse a scenario whose first years are under another name, or which starts again from zero."""
-        if (key := scenario_key(scenario)) in self._started or stands_alone(scenario):
+    def _check_rows(self, scenario: str) -> None:
+        """Refuse a scenario that has rows under another name, or that starts again from zero."""
+        if (key := scenario_key(scenario)) in self._checked or stands_alone(scenario):
             return
         rows = self._rows(scenario)
         past = history_before(self.frame, rows)
         for name, stranded in rows_that_lead_to(self.frame, rows).groupby("scenario", sort=False):
             other, injects = scenario_key(str(name)), stranded[self.aerosol_columns].fillna(0).any(axis=None)
-            is_typo = SequenceMatcher(None, key, other).ratio() > 0.75 and not key.startswith(other)
-            if name not in set(past["scenario"]) and (injects or is_typo):
+            if name not in set(past["scenario"]) and (injects or _is_typo(key, other)):
                 raise InputError(
-                    f"The rows of {name} end where those of {scenario} begin, in {rows['year'].min()}, and "
-                    f"would be left out. If they are its first years, call them {scenario}. If not, give "
-                    f"{scenario} rows of its own for those years."
+                    f"The rows of {name} end where those of {scenario} begin, after "
+                    f"{stranded['year'].max()}, and would be left out. If they are its first years, call "
+                    f"them {scenario}. If not, give {scenario} rows of its own for those years."
+                )
+        if self.aerosol_columns and not self.states_aerosol(scenario):
+            # With a row for each variable, a slip in one row's name parts the aerosol from the rest.
+            filled = self.frame.notna().groupby(self.frame["scenario"]).any()
+            alone = filled[self.aerosol_columns].any(axis=1) & (rows.notna().any() & ~filled).any(axis=1)
+            for name in (name for name in filled.index[alone] if _is_typo(key, scenario_key(name))):
+                raise InputError(
+                    f"{scenario} has no aerosol, and {name} has aerosol but lacks other inputs. If they are "
+                    f"one scenario, give them one name. If not, give {scenario} an aerosol of 0."
                 )
         if len(past):
             before, after = (
@@ -209,35 +217,42 @@ class ForcingTable:
             for column, role in ({GMT: GMT} | roles(list(rows))).items():
                 if column in rows and role in (GMT, *WELL_MIXED):
                     _check_join(scenario, column, before[column].median(), after[column].median())
-        self._started.add(key)
+        self._checked.add(key)
 
     def _read(self, scenario: str, columns: tuple[str, ...], member: str | None) -> Schedule:
         injections = self._injections if takes_injection(columns) else []
-        own = columns[: len(columns) - source_count(columns)]
-        for column, role in roles(own).items():
+        tabled = columns[: len(columns) - source_count(columns)]
+        for column, role in roles(tabled).items():
             if role in OTHER_AGENTS and column not in self.frame:
-                rest = ",".join(c for c in own if c in self.frame and c not in DEPTH_COLUMNS) or "COLUMN"
+                rest = ",".join(c for c in tabled if c in self.frame and c not in DEPTH_COLUMNS) or "COLUMN"
                 raise InputError(
                     f"The table has no column {column}, which is one of the emulator's inputs. Add it, or "
                     f"fit with --inputs {rest} to do without."
                 )
-        monthly = monthly_forcing(self._for_member(member), scenario, [*own, *injections], member)
+        monthly = monthly_forcing(self._for_member(member), scenario, [*tabled, *injections], member)
         months, years = monthly["month"].values, monthly["year"].values
         start, stop = (1 - months[0]) % MONTHS, len(months) - months[-1] % MONTHS
         if stop <= start:
             raise InputError(f"The forcing table holds no whole year of {scenario}.")
-        is_aerosol = np.isin([*own, *injections], self.aerosol_columns)
+        is_aerosol = np.isin([*tabled, *injections], self.aerosol_columns)
         if monthly.values[:start, is_aerosol].any():
             raise InputError(
                 f"The aerosol of {scenario} starts within {years[0]}, and only whole years are read. Add "
                 "rows from January of that year, with 0 where there is none."
             )
-        self._check_start(scenario)
-        inputs, rates = np.split(monthly.values[None, start:stop].astype(float), [len(own)], axis=-1)
+        self._check_rows(scenario)
+        inputs, rates = np.split(monthly.values[None, start:stop].astype(float), [len(tabled)], axis=-1)
         if takes_injection(columns):
             shares = to_sources(injections, source_count(columns))
             inputs = np.concatenate([inputs, rates @ shares], axis=-1)
         return Schedule(scenario, columns, int(years[start]), inputs)
+
+
+def _is_typo(name: str, other: str) -> bool:
+    """`ssp245-sia` is one of `ssp245-sai`, and `ssp245` is not."""
+    short, long = sorted([name, other], key=len)
+    is_branch = long.startswith(short) and len(long) > len(short) + 1
+    return SequenceMatcher(None, name, other).ratio() > 0.75 and not is_branch
 
 
 def _repeats_aerosol(values: pd.Series, rows: pd.DataFrame, rates: list[str]) -> bool:

@@ -101,10 +101,12 @@ def _rebased(
 ) -> tuple[ForcingTable, list[str]]:
     frame, (first, last), moved = table.frame, base, {}
     stated, is_modelled = frame.attrs.get("base"), frame.attrs.get("simple_model")
-    for scenario in (name for name in scenarios if not stands_alone(name)):
+    for scenario in scenarios:
         warming = table.annual(scenario, GMT)
         within = warming.reindex(range(first, last + 1))
-        if within.notna().all(axis=None) and (stated != base if stated else is_modelled):
+        if stands_alone(scenario):  # Its years are not the calendar's.
+            _check_zero(warming, base, scenario, is_stated=True)
+        elif within.notna().all(axis=None) and (stated != base if stated else is_modelled):
             moved[scenario] = within.mean()
         elif stated and stated != base:
             if not {stated, base} <= set(ASSESSED_WARMING):
@@ -139,7 +141,7 @@ def _check_zero(warming: pd.DataFrame, base: tuple[int, int], scenario: str, is_
 
     if (start := warming.bfill().iloc[0].max()) > HOTTEST_START:
         refuse(f"starts at {start:.4g}, like an absolute temperature")
-    if is_level:
+    if is_level or stands_alone(scenario):
         return
     if len(within) > 0.9 * (base[1] - base[0]):
         means = within.mean()
@@ -184,10 +186,10 @@ def forced_global_mean(runs: Scenarios, ensemble: xr.Dataset) -> pd.DataFrame:
     reader = FieldReader(ensemble, ["tas"])
     every = pd.concat([_global_mean(run, reader).assign(scenario=name) for run, name in runs.items()])
     lineage, frames = every[~every["scenario"].map(stands_alone)], []
-    for scenario, own in every.groupby("scenario"):
-        earlier = lineage[(lineage["year"] < own["year"].min()) & (not stands_alone(str(scenario)))]
-        means = pd.concat([earlier, own]).groupby("year")[GMT].agg(["mean", "count"])
-        years = np.arange(own["year"].min(), own["year"].max() + 1)
+    for scenario, rows in every.groupby("scenario"):
+        earlier = lineage[(lineage["year"] < rows["year"].min()) & (not stands_alone(str(scenario)))]
+        means = pd.concat([earlier, rows]).groupby("year")[GMT].agg(["mean", "count"])
+        years = np.arange(rows["year"].min(), rows["year"].max() + 1)
         if len(means) < _LEAST_YEARS:
             raise InputError(
                 f"{scenario} is too short to tell its forced warming. Give {_LEAST_YEARS} years or more."

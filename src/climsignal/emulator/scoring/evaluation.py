@@ -20,9 +20,9 @@ from climsignal.emulator.scoring.tallies import MODES, Behaviour, Skill, Yardsti
 from climsignal.emulator.scoring.trials import Trial, plan_trials
 from climsignal.emulator.years import step_name, year_spans
 from climsignal.runtime.errors import InputError
-from climsignal.runtime.limits import require_memory
 from climsignal.runtime.notices import collect_notices, notify
 from climsignal.runtime.progress import track
+from climsignal.runtime.resources import require_memory
 
 MOST_MEMBERS = 1000
 _COPIES_OF_A_YEAR = 5

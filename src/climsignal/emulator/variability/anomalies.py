@@ -16,8 +16,8 @@ from torch import Tensor
 from climsignal.emulator.marginals.distributions import Distributions
 from climsignal.emulator.runs import Run
 from climsignal.emulator.training_data import RunSet
-from climsignal.runtime.limits import require_disk
 from climsignal.runtime.progress import track
+from climsignal.runtime.resources import require_disk
 
 # More steps than this hardly sharpen the statistics, so further members are left out.
 _ENOUGH_STEPS, _LEAST_MEMBERS = 14_400, 3

@@ -17,7 +17,7 @@ from climsignal.data.variables import canonical_name
 from climsignal.indicator.inputs.runs import Outlines
 from climsignal.indicator.settings import listed
 from climsignal.runtime.errors import InputError
-from climsignal.runtime.limits import require_memory
+from climsignal.runtime.resources import require_memory
 from climsignal.sphere.cells import Cells, surface_share
 from climsignal.sphere.overlap import has_named_regions
 from climsignal.sphere.regions import box

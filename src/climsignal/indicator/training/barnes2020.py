@@ -19,8 +19,8 @@ from climsignal.indicator.training.stack import (
     head_shapes,
 )
 from climsignal.learning.device import has_fast_bfloat16
-from climsignal.runtime.limits import require_memory
 from climsignal.runtime.progress import track
+from climsignal.runtime.resources import require_memory
 
 UNITS, BATCH, INITIAL_SPREAD = 20, 32, 0.05
 OPTIMISER = Nesterov(rate=0.01, momentum=0.9, ridge=0.01)
