@@ -1,6 +1,7 @@
 """The emulator on real injection runs that were left out: `python -m benchmarks.injection`."""
 
 import logging
+from itertools import product
 from pathlib import Path
 from unittest.mock import patch
 
@@ -9,10 +10,16 @@ import pandas as pd
 import xarray as xr
 
 from climsignal import Emulator, open_ensemble, read_forcing
+from climsignal.emulator.builtin import coefficients, emulators
 from climsignal.emulator.builtin.coefficients import mean_stage
 from climsignal.emulator.drivers.injection import three_model_stage, with_altitudes
+from climsignal.emulator.response.zonal import zonal_fits
 
-RUNS = Path(__file__).parents[2] / "shared" / "data" / "sai" / "runs"
+DATA = Path(__file__).parents[2] / "shared" / "data"
+RUNS = DATA / "sai" / "runs"
+SEASONS = {"DJF": (12, 1, 2), "MAM": (3, 4, 5), "JJA": (6, 7, 8), "SON": (9, 10, 11)}
+ZONES = {f"{south} to {south + 30}": (south, south + 30) for south in range(-90, 90, 30)}
+ARCTIC = {"north of 66": (66, 90), "north of 67.5": (67.5, 90)}
 STRATEGIES = ["target15", "target05", "equator", "pair30", "pair60"]
 MODELS = ["cesm2-waccm-ma", "ukesm1", "giss-modal"]
 
@@ -140,6 +147,123 @@ def tropical_rain(
     return pd.DataFrame(rows).T
 
 
+def _plan(
+    rates: dict[str, float], months: tuple[int, ...] = tuple(range(1, 13)), ramp: bool = False
+) -> pd.DataFrame:
+    """SSP2-4.5 with so many Tg a year from 2035, in these months. A ramp passes them in 2060."""
+    table = pd.MultiIndex.from_product([range(2013, 2070), range(1, 13)], names=["year", "month"]).to_frame(
+        index=False
+    )
+    strength = (table["year"] >= 2035) * table["month"].isin(months) * 12 / len(months)
+    strength *= (table["year"] - 2025) / 35 if ramp else 1
+    return table.assign(scenario="ssp245", **{f"injection_{at}": q * strength for at, q in rates.items()})
+
+
+def _zone_weights(latitudes: np.ndarray, south: float, north: float) -> np.ndarray:
+    """Of evenly spaced bands, by the area that each has between these latitudes."""
+    half = (latitudes[1] - latitudes[0]) / 2
+    areas = np.diff(np.sin(np.radians(np.clip([latitudes - half, latitudes + half], south, north))), axis=0)[
+        0
+    ]
+    return areas / areas.sum()
+
+
+def _cooling(emulator: Emulator, plan: pd.DataFrame, south: float = -90) -> np.ndarray:
+    """(climate model,): the mean of 2050-2069, north of a latitude."""
+    control, cooled = (emulator.forced_response(one, "ssp245", (2050, 2069))["tas"] for one in (None, plan))
+    return (control.values - cooled.values).mean((1, 3)) @ _zone_weights(control["lat"].values, south, 90)
+
+
+def ukesm_without_arise() -> Emulator:
+    """`builtin:sai`'s UKESM1, fitted again without the ARISE maps in its prior."""
+    with patch.dict(zonal_fits("tas")) as maps:
+        del maps["UKESM1-0-LL"]
+        return Emulator()._hold([emulators.bare(emulators.fit_steps(DATA, RUNS / "ukesm1_steps_zonal.nc"))])
+
+
+def arise(emulator: Emulator, members: int = 400) -> pd.DataFrame:
+    """The change from 2013-2032 to 2050-2069 in UKESM1's five members, by scenario, zone and season.
+
+    ARISE's rates are not at hand, so an even ramp at its four latitudes is sized to give its global mean. The
+    half-width is that of the 95 % interval, from the stated error and the variability of five members. Under
+    ARISE a controller holds the global mean, so the part of both that goes with that mean is taken out.
+    """
+    maps = xr.load_dataset(DATA / "sai/maps/ukesm1_arise.nc")["tas"].mean("lon")
+    real, latitudes = maps - maps.sel(scenario="baseline"), emulator.cells.lat
+    globe = _zone_weights(latitudes, -90, 90)
+
+    def change(table: pd.DataFrame | None, count: int, source: str = "") -> np.ndarray:
+        state = emulator.start(
+            table, "ssp245", 2013, count, replicates=range(count) if source == "error" else None
+        )
+        step = emulator.step if source == "variability" else emulator.step_expected
+        years = step(state, years=57)["tas"].reshape(count, 57, 12, -1)
+        return years[:, -20:].mean(1) - years[:, :20].mean(1)
+
+    held = real.sel(scenario="arise", season="ANN").values @ _zone_weights(real["lat"].values, -90, 90)
+    unchecked, rate = change(None, 1)[0].mean(0) @ globe, 5.0
+    for _ in range(4):
+        plan = _plan(dict.fromkeys(["30S", "15S", "15N", "30N"], rate), ramp=True)
+        rate *= (unchecked - held) / (unchecked - change(plan, 1)[0].mean(0) @ globe)
+    rows = {}
+    for scenario, table in {"arise": plan, "ssp245": None}.items():
+        forced = change(table, 1)
+        draws = (
+            change(table, members, "error")
+            - forced
+            + (change(table, members, "variability") - forced) / 5**0.5
+        )
+        if scenario == "arise":
+            means = draws.mean(1) @ globe
+            draws -= np.multiply.outer(means, np.tensordot(means, draws, 1)) / (means @ means)
+        for (zone, edges), (season, months) in product((ZONES | ARCTIC).items(), SEASONS.items()):
+            mean, errors = (
+                one[:, np.subtract(months, 1)].mean(1) @ _zone_weights(latitudes, *edges)
+                for one in (forced, draws)
+            )
+            truth = real.sel(scenario=scenario, season=season)
+            rows[scenario, zone, season] = {
+                "real": truth.values @ _zone_weights(truth["lat"].values, *edges),
+                "emulated": mean[0],
+                "half-width": 1.96 * errors.std(),
+            }
+    table = pd.DataFrame(rows).T
+    return table.assign(inside=(table["real"] - table["emulated"]).abs() <= table["half-width"])
+
+
+def altitudes() -> pd.Series:
+    """The error of each all-year run's depth when it is left out, as a share of it."""
+    runs = pd.read_csv(DATA / coefficients.ALTITUDE_RUNS).dropna(subset="aod")
+    errors = []
+    for label, run in runs.iterrows():
+        others = runs.drop(label)
+        level = others[others["altitude_km"] == run["altitude_km"]]
+        nearest = level.loc[(level["latitude"] - run["latitude"]).abs().idxmin(), "aod"]
+        ours = coefficients.depth_curve(others).depth(run["latitude"], run["altitude_km"])
+        errors.append({"emulator": ours / run["aod"] - 1, "nearest latitude": nearest / run["aod"] - 1})
+    return np.sqrt((pd.DataFrame(errors) ** 2).mean())
+
+
+def seasons(emulator: Emulator) -> pd.DataFrame:
+    """The global cooling in K by 12 Tg a year at 60°N and 13 km."""
+    coolings = {name: _cooling(emulator, _plan({"60N_13km": 12}, months)) for name, months in SEASONS.items()}
+    return pd.DataFrame(coolings, [model.name for model in emulator.models])
+
+
+def arctic_cooling(emulator: Emulator) -> pd.DataFrame:
+    """North of 66°, for each K of global cooling, from 12 Tg a year shared between the hemispheres."""
+    plans = {f"{at}°": _plan({f"{at}S": 6, f"{at}N": 6}) for at in (0, 15, 30, 60)}
+    ratios = {name: _cooling(emulator, plan, 66) / _cooling(emulator, plan) for name, plan in plans.items()}
+    return pd.DataFrame(ratios, [model.name for model in emulator.models])
+
+
+def warming(emulator: Emulator) -> pd.Series:
+    """The global mean of 2080-2099 above that of 2015-2034, under SSP2-4.5."""
+    forced = emulator.forced_response(None, "ssp245", (2015, 2099))
+    change = forced["tas"].values[:, -240:].mean((1, 3)) - forced["tas"].values[:, :240].mean((1, 3))
+    return pd.Series(change @ _zone_weights(forced["lat"].values, -90, 90), forced["model"].values)
+
+
 if __name__ == "__main__":
     logging.getLogger("climsignal").setLevel(logging.ERROR)
     biases = strategies()
@@ -153,3 +277,12 @@ if __name__ == "__main__":
     zonal = pd.concat({model: zonal_steps(model) for model in MODELS})
     print(zonal.round(3), zonal.groupby(level=0).mean().round(3), zonal.mean().round(3), sep="\n")
     print(pd.concat({model: tropical_rain(model) for model in MODELS[1:]}).round(3))
+    sai = Emulator.load("builtin:sai")
+    for emulator in (ukesm_without_arise(), sai.select("UKESM1-0-LL")):
+        replay = arise(emulator)
+        print(
+            replay.unstack().round(2).to_string(),
+            replay["inside"].drop(list(ARCTIC), level=1).groupby(level=0).mean(),
+            sep="\n",
+        )
+    print(altitudes().round(3), *(one(sai).round(2) for one in (seasons, arctic_cooling, warming)), sep="\n")

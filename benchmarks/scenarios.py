@@ -86,7 +86,7 @@ def score(case: Case, emulator: Emulator, forcing: pd.DataFrame) -> dict[str, fl
     real = real.isel(time=np.isin(real["year"], range(case.years[0], case.years[1] + 1))).dropna("time")
     years = int(real["year"][0]), int(real["year"][-1])
     forced = emulator.forced_response(forcing, scenario, years).mean(["simulation", "time"])
-    weather = (
+    variability = (
         emulator.run(forcing, scenario, years, _MEMBERS)[name].mean("time").std("simulation", ddof=1).values
     )
     miss = (forced[name] - real.mean("time")).values
@@ -95,8 +95,8 @@ def score(case: Case, emulator: Emulator, forcing: pd.DataFrame) -> dict[str, fl
         "rmse": np.sqrt(miss**2 @ area),
         "baseline": np.sqrt((least_squares(case, forcing, years) - real.mean("time").values) ** 2 @ area),
         "stated error": np.sqrt(forced[f"{name}_error"].values ** 2 @ area),
-        "inside 90 %": np.mean(np.abs(miss) <= _Z90 * np.hypot(forced[f"{name}_error"].values, weather)),
-        "weather alone": np.mean(np.abs(miss) <= _Z90 * weather),
+        "inside 90 %": np.mean(np.abs(miss) <= _Z90 * np.hypot(forced[f"{name}_error"].values, variability)),
+        "variability alone": np.mean(np.abs(miss) <= _Z90 * variability),
     }
 
 

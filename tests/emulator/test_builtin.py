@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from benchmarks.injection import warming
 from climsignal import Emulator, InputError, open_ensemble, read_forcing
 from climsignal.emulator.builtin import coefficients, emulators
 from climsignal.emulator.builtin.ssp_fit import fit_ssp_curves
@@ -95,6 +96,10 @@ def test_sai_cools_as_the_real_steps_do(sai, shared_data):
         assert emulated == pytest.approx(means[4] - means[0], rel=0.2)
 
 
+def test_giss_warms_as_its_cmip6_runs_do(sai):
+    assert 1.3 < warming(sai)["GISS-E2-1-G-modal"] < 1.65
+
+
 def test_a_table_of_injections_alone_runs_on_the_standard_scenario(sai):
     one, years = sai.select("UKESM1-0-LL"), np.arange(2035, 2051)
     table = pd.DataFrame({"scenario": "SSP2-4.5", "year": years, "injection_15N": 6.0 * (years > 2040)})
@@ -135,7 +140,7 @@ class TestATableThatLacksColumns:
         ):
             np.testing.assert_allclose(run(table, "mine"), expected, atol=1e-3)
 
-    def test_keeps_the_greenhouse_gases_when_pollution_ends(self, run, agents):
+    def test_keeps_the_greenhouse_gases_when_tropospheric_aerosol_ends(self, run, agents):
         removed = agents["erf_aerosol_wm2"] * (agents["year"] >= 2030)
         clean = agents.assign(
             **{name: agents[name] - removed for name in ("erf_total_wm2", "erf_aerosol_wm2")}
@@ -143,7 +148,7 @@ class TestATableThatLacksColumns:
         short = clean[["scenario", "year", "erf_aerosol_wm2"]]
         np.testing.assert_allclose(run(short, "ssp245"), run(clean, "ssp245"), atol=1e-3)
 
-    def test_has_an_error_that_covers_its_guess_at_pollution(self, cmip6, shared_data):
+    def test_has_an_error_that_covers_its_guess_at_tropospheric_aerosol(self, cmip6, shared_data):
         table, one = read_forcing(shared_data / coefficients.FORCING), cmip6.select("MIROC6")
         total = table.query("scenario == 'ssp370'")[["scenario", "year", "erf_total_wm2"]]
         mine = total.assign(scenario="mine")

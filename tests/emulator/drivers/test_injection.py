@@ -202,3 +202,9 @@ class TestLeftOutRealRuns:
         assert (np.sign(shifts["emulated"]) == [1, -1]).all() and (
             shifts["emulated"] / shifts["real"]
         ).between(0.5, 2).all()
+
+    def test_the_arctic_winters_of_arise(self):
+        replay = injection.arise(injection.ukesm_without_arise(), 200).loc["arise"]
+        winters = replay.loc["north of 67.5", "DJF"]
+        assert winters["emulated"] + winters["half-width"] > 2.64 and winters["half-width"] < 1.3
+        assert replay["inside"].mean() >= 0.9

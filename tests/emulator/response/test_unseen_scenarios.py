@@ -29,7 +29,7 @@ def test_a_sample_of_the_left_out_scenarios():
     """Every seventh case of the benchmark, which has the figures for all."""
     scores = scenarios.scores("regions", every=7).mean(numeric_only=True)
     assert scores["rmse"] < 0.9 * scores["baseline"]
-    assert scores["weather alone"] < 0.7 and 0.85 <= scores["inside 90 %"] <= 0.95
+    assert scores["variability alone"] < 0.7 and 0.85 <= scores["inside 90 %"] <= 0.95
 
 
 def test_the_known_columns_are_taken_and_named(runs, forcing, caplog):

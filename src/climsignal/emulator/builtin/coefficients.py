@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.ndimage import gaussian_filter1d
 from scipy.optimize import minimize_scalar
 from scipy.special import expit
 
@@ -48,6 +49,11 @@ from climsignal.sphere.regrid import regrid
 
 STEP_RUNS = "sai/runs/*_steps_zonal.nc"
 ALTITUDE_RUNS = "sai/runs/ukesm1_altitude.csv"
+MEAN_MAPS = (
+    ("UKESM1-0-LL", "sai/maps/ukesm1_arise.nc", ("arise", "ssp245", "baseline")),
+    ("NorESM1-M", "sai/maps/noresm1_g1.nc", ("G1", "abrupt4xCO2", "piControl")),
+)
+"""Each with its scenarios: the cooled one, the warming that it offsets, and the base of both."""
 INJECTION, FORCING, REGIONS = "sai/runs/injection.csv", "static/forcing_by_agent.csv", "cmip6/tas_regions.nc"
 # No run with zonal depth injects past 30°. At 60° and beyond, the aerosol is taken to stay poleward of about
 # 35°, and to give this share of the mean depth from 30°, which carries on the fall from the equator to there.
@@ -62,12 +68,16 @@ _MONTHS_OF = {
     "Mar-Aug/Sep-Feb": range(3, 9),
     "all year": range(1, 13),
 }
+_SMOOTHING_BANDS = 1.5
 # Each model's own runs are followed closely, since the mean over models removes their noise.
 _LOOSER, _DISCREPANCY = 10.0, 0.03
 
 
 def mean_stage(step_runs: Iterable[xr.Dataset], forcing: pd.DataFrame) -> AerosolStage:
-    """From each climate model's steps between 30°S and 30°N, with its control."""
+    """From each climate model's steps between 30°S and 30°N, with its control.
+
+    Saved models that have no stage of their own borrow this one, so a change here changes their results.
+    """
     table, stages = ForcingTable(forcing), []
     blank = AerosolStage(np.zeros((MONTHS, len(SITES), len(BANDS))))
     for runs in step_runs:
@@ -78,7 +88,7 @@ def mean_stage(step_runs: Iterable[xr.Dataset], forcing: pd.DataFrame) -> Aeroso
         background = np.median(np.concatenate([depths[run] for run in depths if not rates[run].any()]), 0)
         steps = [run for run in depths if rates[run].any()]
         seen = [(depths[run] - background).reshape(-1, len(BANDS)) for run in steps]
-        stages.append(AerosolStage.fit([rates[run] for run in steps], seen, blank))
+        stages.append(AerosolStage.fit([rates[run] for run in steps], seen, blank, alike_degrees=60))
     kernel = np.mean([stage.kernel for stage in stages], 0)
     for sign in (-1, 1):
         last = kernel[:, 30 * sign == SITES]
@@ -161,7 +171,7 @@ def _departures(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The pattern, and the (feature, cell) departures from it, which have no area mean. None are expected."""
     moments, area = regression.moments, regression.data.layout.weights[variable]
-    fixed, blocks = regression.prior.departures()
+    fixed, blocks = regression.prior.departures(regression.data.layout.variables[variable] == "tas")
     local = LocalRegression(moments, regression.sample, variable, area, warming, looser * fixed, blocks)
     annual = sum(np.outer(one.blend, one.map) for one in local.fit()[0].patterns) / np.sqrt(
         len(moments.centres)
@@ -183,16 +193,31 @@ def zonal_steps(path: Path, forcing: pd.DataFrame) -> tuple[RunSet, LinearSettin
 
 
 def write_zonal_prior(data: Path) -> None:
-    names, fits = [], []
+    fits = {
+        f"tas {model}": _even_shares(xr.load_dataset(data / path), names) for model, path, names in MEAN_MAPS
+    }
     for path in sorted(data.glob(STEP_RUNS)):
         runs = zonal_steps(path, read_forcing(data / INJECTION))[0]
-        regression = Regression(runs, Sample.draw(runs, choose_cells(runs.layout)))
-        for index, name in enumerate(runs.layout.variables):
+        if "pr" in runs.layout.variables:
+            regression = Regression(runs, Sample.draw(runs, choose_cells(runs.layout)))
+            index = runs.layout.variables.index("pr")
             departures = _departures(regression, index, regression.warming.mean[:-1], 1)[1]
-            usual = regression.moments.climate[:, index].mean(0) if name == "pr" else 1
-            names.append((runs.climate_model, name))
-            fits.append(regression.prior.from_depths.T @ departures / usual)
-    np.savez_compressed(zonal.COEFFICIENTS, names=names, departures=np.array(fits, np.float32))
+            usual = regression.moments.climate[:, index].mean(0)
+            fits[f"pr {runs.climate_model}"] = regression.prior.from_depths.T @ departures / usual
+    np.savez_compressed(
+        zonal.COEFFICIENTS, allow_pickle=False, **{key: fit.astype(np.float32) for key, fit in fits.items()}
+    )
+
+
+def _even_shares(maps: xr.Dataset, scenarios: tuple[str, str, str]) -> np.ndarray:
+    """(band,): by what share an experiment's cooling exceeds the warming that it offsets, for each K."""
+    annual = maps["tas"].sel(season="ANN") if "season" in maps.dims else maps["tas"]
+    cooled, warmed, base = annual.sel(scenario=list(scenarios)).mean("lon").interp(lat=BANDS).values
+    cooling, warming = (
+        gaussian_filter1d(change / (change @ BAND_WEIGHTS), _SMOOTHING_BANDS)
+        for change in (cooled - warmed, warmed - base)
+    )
+    return cooling / warming - 1
 
 
 def write_standard_scenarios(data: Path) -> None:

@@ -151,4 +151,4 @@ class Coverage(Part):
 
 
 def _spoken(predictor: str) -> str:
-    return f"{predictor} forcing" if predictor in AGENTS else predictor
+    return f"{predictor.replace('_', ' ')} forcing" if predictor in AGENTS else predictor

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
+import scipy
 
 from climsignal.emulator.drivers.altitude import HIGHEST_KM, LOWEST_KM, SUBTROPICS, USUAL_KM, AltitudeCurve
 from climsignal.emulator.drivers.depth import BAND_WEIGHTS, BANDS, TO_SHAPES, relative_sunlight
@@ -42,7 +43,8 @@ _LINEAR_BELOW, _STANDARD_RATE = 3.0, 12.0
 _LIFETIMES, _EXPONENTS = (0.5, 0.6, 0.7, 0.85, 1.0, 1.25), (0.55, 0.65, 0.75, 0.85, 1.0)
 # The runs' departure from the prior kernel is alike over this many degrees, and is trusted after this many
 # years at the standard rate.
-_ALIKE_DEGREES, _PRIOR_YEARS = 60.0, 0.05
+_ALIKE_DEGREES, _PRIOR_YEARS = 200.0, 0.05
+_MIXING_DEGREES = (15.0, 60.0)
 _LEAST_RATE, _RATE_MARGIN = 0.1, 1.1
 
 
@@ -162,16 +164,22 @@ class AerosolStage(Part):
     """The lowest level that was learned from."""
 
     @classmethod
-    def fit(cls, rates: Sequence[np.ndarray], depths: Sequence[np.ndarray], prior: "AerosolStage") -> Self:
+    def fit(
+        cls,
+        rates: Sequence[np.ndarray],
+        depths: Sequence[np.ndarray],
+        prior: "AerosolStage",
+        alike_degrees: float = _ALIKE_DEGREES,
+    ) -> Self:
         """From each run's (month, source) rates, and its (month, band) depths in the last of those months."""
         totals = np.concatenate(rates).sum(1).reshape(-1, MONTHS).sum(1)
         low, high = np.quantile(totals[totals > 0], [0.1, 0.9])
         # Steps of one size say nothing about the exponent.
         exponents = _EXPONENTS if high > 1.5 * low else (prior.exponent,)
-        similarity = np.exp(-np.abs(SITES[:, None] - SITES) / _ALIKE_DEGREES)
+        similarity = np.exp(-np.abs(SITES[:, None] - SITES) / alike_degrees)
         penalty = _PRIOR_YEARS * _STANDARD_RATE**2 * np.linalg.inv(similarity)
         seen = np.concatenate(depths).reshape(-1, MONTHS, len(BANDS)).transpose(1, 0, 2)
-        trials = []
+        mixed, area, trials = _mixed(prior.kernel), np.sqrt(BAND_WEIGHTS), []
         for lifetime, exponent in product(_LIFETIMES, exponents):
             trial = cls(prior.kernel, lifetime, exponent, altitudes=prior.altitudes)
             loads = [
@@ -179,8 +187,10 @@ class AerosolStage(Part):
                 for q, d in zip(rates, depths, strict=True)
             ]
             design = np.concatenate(loads).reshape(-1, MONTHS, len(SITES)).transpose(1, 0, 2)
-            change = np.linalg.solve(design.mT @ design + penalty, design.mT @ (seen - design @ prior.kernel))
-            kernel = (prior.kernel + change).clip(min=0)
+            each = (design @ mixed * area).reshape(len(mixed), -1)
+            expected = np.tensordot(scipy.optimize.nnls(each.T, (seen * area).ravel())[0], mixed, 1)
+            change = np.linalg.solve(design.mT @ design + penalty, design.mT @ (seen - design @ expected))
+            kernel = (expected + change).clip(min=0)
             trials.append(
                 (np.mean((seen - design @ kernel) ** 2 @ BAND_WEIGHTS), replace(trial, kernel=kernel))
             )
@@ -271,6 +281,19 @@ class AerosolStage(Part):
 
     def _crowding(self, total: np.ndarray) -> np.ndarray:
         return ((_LINEAR_BELOW + total) / (_LINEAR_BELOW + _STANDARD_RATE)) ** (self.exponent - 1)
+
+
+def _mixed(kernel: np.ndarray) -> np.ndarray:
+    """Versions of a kernel that are spread ever further in latitude, of which a fit takes the best blend.
+
+    Models differ most in how long the tropics confine aerosol, so the equator leans on its neighbours.
+    """
+    neighbours = (np.roll(kernel, 1, 1) + np.roll(kernel, -1, 1)) / 2
+    versions = [np.where(SITES[:, None] == 0, (kernel + neighbours) / 2, kernel)]
+    for degrees in _MIXING_DEGREES:
+        near = np.exp(-(((BANDS[:, None] - BANDS) / degrees) ** 2) / 2)
+        versions.append(versions[0] * BAND_WEIGHTS / (near @ BAND_WEIGHTS) @ near)
+    return np.stack(versions)
 
 
 def _through(loads: np.ndarray, kernel: np.ndarray) -> np.ndarray:

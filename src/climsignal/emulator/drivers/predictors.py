@@ -1,7 +1,8 @@
 """From a table's columns to the predictors of the response: each agent's forcing, and aerosol depth.
 
-Total forcing is split into greenhouse, pollution and natural parts as far as the table allows, since each has
-a pattern and a prior of its own. Two predictors are nonlinear. With F in W m⁻² and mean optical depth d,
+Total forcing is split into greenhouse gases, tropospheric aerosol and natural causes as far as the table
+allows, since each has a pattern and a prior of its own. Two predictors are nonlinear. With F in W m⁻² and
+mean optical depth d,
 
     greenhouse_squared = F² / 10, which goes straight on past 10 W m⁻²    (Bloch-Johnson et al. 2021)
     aod_saturation     = d₀ log₂(1 + d / d₀) − d, with d₀ = 0.15           (Niemeier and Timmreck 2015)
@@ -20,9 +21,14 @@ from climsignal.emulator.drivers.depth import DEPTH_COLUMNS
 from climsignal.emulator.parameters import Part, axes
 from climsignal.runtime.errors import InputError
 
-GREENHOUSE, POLLUTION, NATURAL, SQUARED = "greenhouse", "pollution", "natural", "greenhouse_squared"
-AGENTS = (GREENHOUSE, POLLUTION, NATURAL, SQUARED)
-OTHER_AGENTS = (POLLUTION, "volcanic", "solar")
+GREENHOUSE, TROPOSPHERIC, NATURAL, SQUARED = (
+    "greenhouse",
+    "tropospheric_aerosol",
+    "natural",
+    "greenhouse_squared",
+)
+AGENTS = (GREENHOUSE, TROPOSPHERIC, NATURAL, SQUARED)
+OTHER_AGENTS = (TROPOSPHERIC, "volcanic", "solar")
 """The roles of the columns that part a total forcing."""
 SATURATION = "aod_saturation"
 ASSUMED_DEPTH = "aod_assumed"
@@ -35,7 +41,7 @@ _NAMES = {
     "total": "total",
     "anthropogenic": "(total_)?anthro(pogenic)?",
     "co2": "co2",
-    POLLUTION: "aerosols?",
+    TROPOSPHERIC: "aerosols?",
     "volcanic": "volcanic",
     "solar": "solar",
 }
@@ -112,7 +118,7 @@ class Predictors(Part):
         unit, known, role = dict(zip(columns, units, strict=True)), known_inputs(columns), roles(columns)
         parts: dict[str, np.ndarray] = {}
         for column in known[1:]:
-            agent = POLLUTION if role[column] == POLLUTION else NATURAL
+            agent = TROPOSPHERIC if role[column] == TROPOSPHERIC else NATURAL
             parts[agent] = parts.get(agent, 0) + unit[column]
         for column in known[:1]:
             source = unit[column]
@@ -120,7 +126,9 @@ class Predictors(Part):
                 as_fraction = sample[:, columns.index(column)].max() < 0
                 start = np.log(_PREINDUSTRIAL_PPM * (1e-6 if as_fraction else 1))
                 source = _WM2_PER_E_FOLDING * (source - start * constant)
-            included = {"total": (POLLUTION, NATURAL), "anthropogenic": (POLLUTION,)}.get(role[column], ())
+            included = {"total": (TROPOSPHERIC, NATURAL), "anthropogenic": (TROPOSPHERIC,)}.get(
+                role[column], ()
+            )
             source = source - sum(parts.get(agent, 0) for agent in included)
             parts[GREENHOUSE] = parts[SQUARED] = source if included else _ALL_GASES_OVER_CO2 * source
         parts = {agent: parts[agent] for agent in AGENTS if agent in parts}

@@ -22,7 +22,7 @@ class Schedule:
     is_level: bool = False
     """Whether it is a warming level, which has no history."""
     infers_aerosol: bool = False
-    """Whether its pollution was borrowed from a scenario that it may not resemble."""
+    """Whether its tropospheric aerosol was borrowed from a scenario that it may not resemble."""
 
     @property
     def last_year(self) -> int:

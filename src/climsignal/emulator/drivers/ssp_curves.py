@@ -8,7 +8,7 @@ import numpy as np
 
 COEFFICIENTS = Path(__file__).parents[1] / "builtin" / "ssp-curves.npz"
 YEARS = np.arange(1750, 2301)
-AGENTS = ("greenhouse", "pollution", "volcanic", "solar")
+AGENTS = ("greenhouse", "tropospheric_aerosol", "volcanic", "solar")
 
 
 @dataclass(frozen=True)

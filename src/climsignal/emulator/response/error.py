@@ -11,7 +11,7 @@ from scipy.linalg import block_diag
 from torch import Tensor
 
 from climsignal.emulator.parameters import Part, axes
-from climsignal.emulator.response.prior import WITHOUT_POLLUTION
+from climsignal.emulator.response.prior import WITHOUT_TROPOSPHERIC
 from climsignal.emulator.response.regression import Regression
 from climsignal.stats.eof import leading_eofs, symmetric_root
 from climsignal.stats.harmonics import harmonics
@@ -23,6 +23,9 @@ _WAVES, _SCALE = 8, 1.5
 # Its floor and growth: for warming in K, for another area mean in its response to 1 K, and for local
 # departures in a cell's noise. The growth is the likeliest on left-out scenarios of CMIP5 and CMIP6 models.
 _FLOORS, _GROWTHS = (0.04, 0.04, 0.08), (0.075, 0.075, 0.14)
+# Local departures grow this much faster under aerosol that no run has had. It lets UKESM1's steps cover
+# every zone and season of its ARISE runs, of which the Arctic winter is the hardest.
+_AEROSOL_STRETCH = 11.0
 _STATES_APART, _MOST_EOFS = 0.1, 16
 
 
@@ -48,6 +51,9 @@ class ResponseError(Part):
     to_state: Tensor = axes("feature coordinate")
     visited: Tensor = axes("state coordinate_or_time", bits=12)
     first_year: int = 0
+    aerosol_coordinates: tuple[int, ...] = ()
+    aerosol_stretch: float = 0.0
+    """For local departures, the distance along those coordinates alone adds so many times itself to d."""
 
     @classmethod
     def fit(cls, regression: Regression) -> Self:
@@ -72,14 +78,16 @@ class ResponseError(Part):
             seasonal_gains=np.array(seasonal),
             maps=np.concatenate([maps, eofs], 1),
             to_state=regression.prior.states / regression.gains[:, None],
+            aerosol_coordinates=tuple(np.flatnonzero(regression.prior.is_aerosol_state).tolist()),
+            aerosol_stretch=_AEROSOL_STRETCH,
             **error_of_form(sizes, regression.prior.form_errors(regression.is_global), states, years),
         )
 
     def widened(self, infers_aerosol: bool) -> Self:
-        """If a scenario's pollution is a guess, the form of the area means errs as if it were no input."""
+        """If tropospheric aerosol is inferred, the form of the area means errs as if it were no input."""
         if not infers_aerosol:
             return self
-        factors = self.floor.new_tensor([WITHOUT_POLLUTION, WITHOUT_POLLUTION, 1])
+        factors = self.floor.new_tensor([WITHOUT_TROPOSPHERIC, WITHOUT_TROPOSPHERIC, 1])
         return replace(self, floor=self.floor * factors, growth=self.growth * factors)
 
     def weights(self, replicates: Sequence[int]) -> Tensor:
@@ -141,6 +149,9 @@ class ResponseError(Part):
         frequencies = np.random.default_rng(0).standard_normal((state.shape[1] + 1, _WAVES)) / _SCALE
         phases = torch.column_stack([state, time]) @ state.new_tensor(frequencies)
         wide = (distance * (1 + state.sum(1) ** 2)).sqrt()
+        if along := list(self.aerosol_coordinates):
+            unseen = torch.cdist(state[:, along], self.visited[:, along]).amin(1)
+            distance = torch.hypot(distance, self.aerosol_stretch * unseen)
         return torch.stack([wide, wide, distance], 1), torch.cat(
             [phases.cos(), phases.sin()], 1
         ) / _WAVES**0.5

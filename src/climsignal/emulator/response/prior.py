@@ -6,8 +6,9 @@ timescales.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,9 +22,9 @@ from climsignal.emulator.drivers.predictors import (
     DERIVED,
     GREENHOUSE,
     NATURAL,
-    POLLUTION,
     SATURATION,
     SQUARED,
+    TROPOSPHERIC,
 )
 from climsignal.stats.bayesian import Gaussian
 
@@ -49,13 +50,15 @@ _EFFICACY_SPREAD = _by_depth(0, 0.2, 0.3, 0.1, 0.05, 0.4, 0.25)
 _SATURATION_OF_DEPTH = {SATURATION: 0.15}
 _COOLING_SPREAD, _COOLING_TIMING_SPREAD = 0.4, 0.1
 # Standard deviations of a predictor's own map, in units of each cell's noise for each K.
-_LOCAL_SPREAD = _by_predictor((0.3, 0.3, 0.15, 0.15), (0.5, 0.8, 0.3, 0.04, 0.04, 0.04, 0))
+_LOCAL_SPREAD = _by_predictor((0.3, 0.3, 0.15, 0.15), (0.5, 0.8, 0.3, 0.04, 0.2, 0.04, 0))
+# Temperature varies too smoothly to follow a narrow shape, and its polar answer to even depth is uncertain.
+_TEMPERATURE_SPREAD = _LOCAL_SPREAD | {"aod": 1.0, "aod_tropics": 0.04}
 # The same for the area mean of a variable other than temperature, as a share of its response to each K.
 _AREA_MEAN_SPREAD = _by_predictor((0.3, 0.4, 0.4, 0.15), (0.6, 0.5, 0.5, 0.1, 0.1, 0.3, 0))
 # Rain and other variables adjust to forcing before the surface has warmed: K for each W m⁻².
 _FAST_ADJUSTMENT = 0.1
-# One total forcing hides how scenarios differ in pollution. Left-out CMIP6 scenarios then err this much more.
-WITHOUT_POLLUTION = 2.1
+# One total forcing hides tropospheric aerosol. Left-out CMIP6 scenarios then err this much more.
+WITHOUT_TROPOSPHERIC = 2.1
 # Of the lags and the square of the global mean temperature: in a cell's noise, or as a share of an area mean.
 _LAG_SPREAD = 0.25
 # Of a column of unknown meaning, which is scaled to vary by one.
@@ -86,6 +89,7 @@ class Prior:
 
     predictors: Sequence[str]
     timescales: np.ndarray
+    cooling_spread: float = _COOLING_SPREAD
 
     @cached_property
     def wm2(self) -> np.ndarray:
@@ -103,6 +107,11 @@ class Prior:
         sizes = np.diag(self.wm2 * [shares.get(name, 1) for name in self.predictors])
         return np.kron(sizes[:, ~np.isin(self.predictors, DERIVED)], self.kernel[:, None])
 
+    @property
+    def is_aerosol_state(self) -> np.ndarray:
+        """(coordinate,) of `states`."""
+        return np.isin([name for name in self.predictors if name not in DERIVED], DEPTH_COLUMNS)
+
     @cached_property
     def from_agents(self) -> np.ndarray:
         """(feature, feature of the four agents). Aerosol cools as greenhouse gases warm at 5 W m⁻²."""
@@ -117,8 +126,17 @@ class Prior:
 
     def form_errors(self, is_global: bool) -> tuple[float, float]:
         """How much larger than usual the error of form is: in the warming, and in other area means."""
-        size = 1.0 if POLLUTION in self.predictors else WITHOUT_POLLUTION
+        size = 1.0 if TROPOSPHERIC in self.predictors else WITHOUT_TROPOSPHERIC
         return size, size
+
+    def widened(self, expected: np.ndarray, found: np.ndarray) -> Self:
+        """With room for the cooling that was `found`, where that is far from what was `expected`.
+
+        Models differ threefold in their cooling by one depth, which a normal prior alone would pull back.
+        """
+        even = self.from_depths[:, : len(_K)].sum(1)
+        gap = abs(even @ found / (even @ expected) - 1) if even @ expected else 0
+        return replace(self, cooling_spread=gap) if gap > 2 * self.cooling_spread else self
 
     def temperature(self, agents: Gaussian, is_global: bool) -> Gaussian:
         """For an area mean of temperature, given what is known of its response to the agents."""
@@ -130,7 +148,7 @@ class Prior:
         covariance = (
             self.from_agents @ agents.covariance @ self.from_agents.T
             + np.kron(
-                shapes + _COOLING_SPREAD**2 * np.outer(efficacies, efficacies), np.outer(kernel, kernel)
+                shapes + self.cooling_spread**2 * np.outer(efficacies, efficacies), np.outer(kernel, kernel)
             )
             + np.kron(np.outer(efficacies, efficacies), _shape_covariance(_K, 0, _COOLING_TIMING_SPREAD))
             + np.kron(unknown, _shape_covariance(_K, _UNKNOWN_SPREAD, _UNKNOWN_SPREAD / 2))
@@ -144,13 +162,13 @@ class Prior:
         own = sum(self._blocks(_AREA_MEAN_SPREAD).values()) + np.kron(acts, fast)
         return Gaussian(np.zeros(len(warming)), 4 * np.outer(warming, warming) + own)
 
-    def departures(self) -> tuple[np.ndarray, list[np.ndarray]]:
+    def departures(self, is_temperature: bool) -> tuple[np.ndarray, list[np.ndarray]]:
         """The covariance of departures from pattern scaling, over a cell's noise: a fixed part, and blocks.
 
         The runs set the size of each block. They do not for the agents, because scenarios differ in more than
         their forcing, and maps that explain those differences do not carry over to other scenarios.
         """
-        blocks = self._blocks(_LOCAL_SPREAD)
+        blocks = self._blocks(_TEMPERATURE_SPREAD if is_temperature else _LOCAL_SPREAD)
         fixed = sum(
             (blocks.pop(name) for name in AGENTS if name in blocks), 0 * self.from_agents @ self.from_agents.T
         )
@@ -188,7 +206,7 @@ class WarmingPrior(Prior):
     def other_area_mean(self, warming: np.ndarray) -> Gaussian:
         return Gaussian(np.zeros(len(warming)), 4 * np.outer(warming, warming) + self._lags)
 
-    def departures(self) -> tuple[np.ndarray, list[np.ndarray]]:
+    def departures(self, is_temperature: bool) -> tuple[np.ndarray, list[np.ndarray]]:
         return self._lags, []
 
     @cached_property
