@@ -14,7 +14,7 @@ from climsignal.data.families import model_family
 from climsignal.data.forcing import TableLike, scenario_key
 from climsignal.data.reading import RunsLike
 from climsignal.data.temperature_record import LEAST_YEARS, TemperatureRecord, read_records
-from climsignal.emulator.drivers.predictors import GREENHOUSE, NATURAL, POLLUTION, SQUARED
+from climsignal.emulator.drivers.predictors import GREENHOUSE, NATURAL, SQUARED, TROPOSPHERIC
 from climsignal.emulator.drivers.table import ForcingTable
 from climsignal.emulator.marginals.climate import ForcedClimate
 from climsignal.emulator.model import ClimateModel
@@ -23,7 +23,7 @@ from climsignal.runtime.notices import notify
 from climsignal.sphere.cells import EARTH_RADIUS_M, Cells, unit_vectors
 from climsignal.stats.conditioning import EnsemblePrior, Observations, Posterior, TwoAR1
 
-SIGNALS = {"greenhouse": (GREENHOUSE, SQUARED), "aerosol": (POLLUTION,), "natural": (NATURAL,)}
+SIGNALS = {"greenhouse": (GREENHOUSE, SQUARED), "aerosol": (TROPOSPHERIC,), "natural": (NATURAL,)}
 """The predictors of each signal. One more signal follows these, for all other predictors."""
 _LEAST_FAMILIES, _LAST_YEAR = 5, 2100
 # Internal variability of the global mean, in K and years: its median in CMIP6's large ensembles, and the
