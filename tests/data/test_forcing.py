@@ -174,3 +174,8 @@ def test_a_quoted_note_may_span_lines_but_must_end(read):
     assert read(text)["aod"].tolist() == [0.1, 0.2]
     with pytest.raises(InputError, match="line 2: a quotation mark"):
         read(text.replace('two"', "two"))
+
+
+def test_a_missing_value_does_not_make_three_decimals_ambiguous(read):
+    table = read("year,gmt\n2020,1.250\n2021,n/a\n2022,1.275\n")
+    np.testing.assert_array_equal(table["gmt"], [1.25, np.nan, 1.275])

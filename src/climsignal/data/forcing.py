@@ -140,6 +140,8 @@ def _read(source: TableLike, scenario: str | None, is_warming: bool) -> pd.DataF
         forcing = _by_column(table, keys, [name for name in table.cells if name not in key_headings])
     about = {"simple_model": is_fair or is_magicc, **forcing.attrs, "source": str(table.path)}
     about["base"] = about.get("base") or base_in_title(table)
+    if isinstance(source, pd.DataFrame):  # One that was read before remembers what its file declared.
+        about |= {key: source.attrs[key] for key in ("base", "simple_model") if source.attrs.get(key)}
     forcing = iamc.every_year(forcing) if table.wide else fair.annual_means(forcing) if is_fair else forcing
     forcing.attrs = about
     return forcing

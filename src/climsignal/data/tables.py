@@ -157,7 +157,8 @@ class TextTable:
 
     def _decimal_mark(self, column: str, text: pd.Series) -> str:
         """The mark that this column, or else the rest of the table, shows to be the decimal one."""
-        if not text.str.contains("[.,]").any():
+        # Only where commas are decimal marks do points group thousands, and there cells end in semicolons.
+        if not text.str.contains("[.,]" if self.separator == ";" else ",").any():
             return "."
         shown = _marks_shown(text)
         if not shown:
