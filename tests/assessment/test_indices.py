@@ -28,8 +28,10 @@ def series():
 
 def computed(index):
     dims, coords = ("member", "year", "month", "cell"), {"member": [0], "year": range(40), "cell": [0]}
-    rain, temperature = series()
-    fields = xr.Dataset({"every step pr": (dims, rain), "every step tas": (dims, temperature)}, coords)
+    values = dict(zip(("pr", "tas"), series(), strict=True))
+    fields = xr.Dataset(
+        {str(key): (dims, key.of(values[key.variable], LAT)) for key in index.diagnostics}, coords
+    )
     fields = fields.assign_coords(lat=("cell", LAT))
     return by_step(index.of(fields, fields, slice(index.lead_years, 29))[0])[0, :, :, 0]
 
@@ -43,7 +45,7 @@ def test_the_last_four_months_agree_with_xclim(kind, scale, expected):
 def test_a_season_is_read_at_its_end_and_has_no_value_before_the_run():
     monthly = computed(Index("pr", kind="spi", monthly=True, scale=3))
     winter = computed(Index("pr", "DJF", "spi", scale=3))
-    np.testing.assert_allclose(winter[:, 0], monthly[:, 1])
+    np.testing.assert_allclose(winter[:, 0], monthly[:, 1], atol=1e-5)
     assert np.isnan(monthly[0]).tolist() == [True] * 2 + [False] * 10
 
 

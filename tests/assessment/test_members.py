@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from climsignal import Assessment, Emulator, assess
 from climsignal.assessment import pathways
 from climsignal.assessment.indices import Diagnostic
+from climsignal.assessment.sources import Request
 from climsignal.data.axes import MONTH_DAYS
 from climsignal.synthetic.scenarios import INPUTS
 
@@ -50,7 +51,7 @@ def test_a_member_is_that_of_a_paired_run_under_its_own_aerosol(
     (source,) = (
         Assessment(study(intervention, goals=[WATCHED], seed=seed, **YEARS), inputs).plan.pathways[0].sources
     )
-    injected = source.draw(np.array([member]), [], (2015, 2039))["injected"][0].to_pandas().T
+    injected = source.draw(Request(np.array([member]), [], (2015, 2039)))["injected"][0].to_pandas().T
     table = forcing[forcing["scenario"] == "high"]
     table = table.assign(**{name: table["year"].map(depth).fillna(0) for name, depth in injected.items()})
     run = emulator.run(table, "high", (2015, 2039), member + 1, seed, paired=True).isel(simulation=member)
@@ -76,10 +77,10 @@ def test_the_controllers_approximation_is_near_the_exact_path(study, earth, forc
     model = Emulator(device="cpu", inputs=INPUTS, epochs=3).fit(xr.concat(runs, "simulation"), forcing)
     tables = study({"controller": {"start": 2030, "stop": {"between": [2045, 2050]}}})
     (source,) = Assessment(tables, {"model": model, "forcing": forcing}).plan.pathways[0].sources
-    wanted = (np.arange(8), [Diagnostic(name, "JJA") for name in names], (2015, 2059))
-    ours, step = source.draw(*wanted), Emulator.step
+    wanted = Request(np.arange(8), [Diagnostic(name, "JJA") for name in names], (2015, 2059))
+    ours, step = source.draw(wanted), Emulator.step
     monkeypatch.setattr(Emulator, "step", lambda *given, about, years: step(*given, years=years))
-    exact = source.draw(*wanted)
+    exact = source.draw(wanted)
     errors = {
         name: np.sqrt(((ours[name] - exact[name]) ** 2).mean() / exact[name].var("member").mean()).item()
         for name in map(str, wanted[1])

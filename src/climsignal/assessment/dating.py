@@ -12,6 +12,7 @@ from climsignal.assessment.indices import ANNUAL, Diagnostic, Index
 from climsignal.assessment.inputs import StudyInputs
 from climsignal.assessment.pathways import OpenPathway, require_same_zero
 from climsignal.assessment.simulation import Simulation
+from climsignal.assessment.sources import Request
 from climsignal.assessment.study.study import Study
 from climsignal.assessment.study.values import covers, format_span
 from climsignal.data.axes import annual_axis, simulation_axis
@@ -78,7 +79,7 @@ class Dating:
     def diagnostics(self) -> list[Diagnostic]:
         return [index.diagnostics[0] for index in self.indices]
 
-    def of_members(self, fields: xr.Dataset, models: np.ndarray) -> dict[str, tuple]:
+    def of_members(self, fields: xr.Dataset) -> dict[str, tuple]:
         """Each year's date, whether it is unfamiliar, and the maps less the reference's climate.
 
         Models differ by more than a century of warming, so where the reference has several, each run is
@@ -86,7 +87,7 @@ class Dating:
         """
         first = next(iter(self.climates.values()))
         absent = first if len(self.climates) == 1 else np.nan * first
-        climates = np.stack([self.climates.get(model, absent) for model in models], axis=1)
+        climates = np.stack([self.climates.get(model, absent) for model in fields["model"].values], axis=1)
         maps = np.stack([fields[str(diagnostic)].values for diagnostic in self.diagnostics])
         maps -= climates[:, :, None]
         dates, unfamiliar = self.date(maps)
@@ -154,12 +155,8 @@ def _base_climates(study: Study, reference: OpenPathway, wanted: list[Diagnostic
             np.unique(labels["world"], return_index=True)[1][:_MOST_WORLDS] if is_forced else source.members
         )
         for row in rows:
-            member, model = source.members[[row]], labels["model"][row]
-            fields = (
-                source.forced(wanted, span, member)
-                if isinstance(source, Simulation)
-                else source.draw(member, wanted, span)
-            )
+            request, model = Request(source.members[[row]], wanted, span), labels["model"][row]
+            fields = source.forced(request) if isinstance(source, Simulation) else source.draw(request)
             maps = np.stack(
                 [fields[str(key)].values[0, study.steps(study.base)] for key in wanted], 1, dtype=float
             )

@@ -4,6 +4,7 @@ Fields and indices lie on (member, year, cell), or on (member, year, month, cell
 plain (member, year, step, cell) arrays, in which a year of one value has one step.
 """
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -36,14 +37,44 @@ def months_of(season: str) -> range:
 
 
 class Diagnostic(NamedTuple):
-    """What is kept of a variable as members are drawn: a season's mean, or `EVERY_STEP`."""
+    """What is kept of a variable as members are drawn: one value a year, or `EVERY_STEP`."""
 
     variable: str
     season: str = ANNUAL
+    scale: int = 0
+    """The months, ending with the season's last, whose mean is taken. 0 for the season's own."""
+    form: str = ""
+    """What each month's temperature first becomes: `pet`, or the excess `above` or `below` `level`."""
+    level: float = 0.0
 
     def __str__(self) -> str:
         """Its name in a Dataset of fields."""
-        return f"{self.season} {self.variable}"
+        return " ".join(map(str, filter(None, [self.season, self.variable, *self[2:]])))
+
+    @property
+    def is_plain_mean(self) -> bool:
+        return self.season != EVERY_STEP and not (self.scale or self.form)
+
+    def add(self, into: np.ndarray, first: int, values: np.ndarray, lat: np.ndarray) -> None:
+        """Add the years of `values`, from year number `first`, to `into`, which began as zeros."""
+        if self.season == EVERY_STEP:
+            into[:, first : first + values.shape[1]] = values
+            return
+        months = months_of(self.season)
+        days = window_days(months[-1:], self.scale or len(months), values.shape[2])
+        if self.form in ("above", "below"):
+            excess = values - self.level if self.form == "above" else self.level - values
+            add_windows(into, first, excess.clip(min=0, out=excess), np.sign(days))
+        else:
+            add_windows(into, first, oudin_pet(values, lat) if self.form else values, days / days.sum())
+
+    def of(self, values: np.ndarray, lat: np.ndarray) -> np.ndarray:
+        """From all years at once."""
+        if self.season == EVERY_STEP:
+            return values
+        kept = np.zeros_like(values[:, :, :1])
+        self.add(kept, 0, values, lat)
+        return kept
 
 
 TEMPERATURE = Diagnostic("tas")
@@ -84,10 +115,21 @@ class Index(NamedTuple):
 
     @property
     def diagnostics(self) -> list[Diagnostic]:
-        if self.is_time_mean:
-            return [Diagnostic(self.variable, self.season)]
-        names = [self.variable, *([self.pet or "tas"] if self.kind == "spei" else [])]
-        return [Diagnostic(name, EVERY_STEP) for name in names]
+        if self.monthly:
+            names = [self.variable, self.pet or "tas"] if self.kind == "spei" else [self.variable]
+            return [Diagnostic(name, EVERY_STEP) for name in names]
+        if self.kind == "degree_months":
+            form, level = ("below", self.below) if self.above is None else ("above", self.above)
+            return [Diagnostic(self.variable, self.season, 0, form, level or 0.0)]
+        # A standardised index is the same of a mean as of a total.
+        scale = self.scale if self.is_standardised and self.scale != len(months_of(self.season)) else 0
+        first = Diagnostic(self.variable, self.season, scale)
+        if self.kind != "spei":
+            return [first]
+        return [
+            first,
+            first._replace(variable=self.pet) if self.pet else first._replace(variable="tas", form="pet"),
+        ]
 
     @property
     def months(self) -> range:
@@ -134,64 +176,54 @@ class Index(NamedTuple):
         return values, values if base is fields else standardised(early)
 
     def _amounts(self, fields: xr.Dataset) -> xr.DataArray:
-        first, *others = (fields[str(diagnostic)] for diagnostic in self.diagnostics)
-        if self.is_time_mean:
-            return first
-        values = by_step(first)
-        if self.kind == "mean":
-            values = in_months(values, self.months)
-        elif self.kind == "degree_months":
-            excess = values - self.above if self.above is not None else self.below - values
-            values = in_months(excess.clip(min=0), self.months).sum(axis=2, keepdims=True)
-        else:
-            values = accumulated(values, self.scale, self.months)
-            if self.kind == "spei":
-                demand = self._evapotranspiration(others[0])
-                values -= accumulated(demand, self.scale, self.months)
-        coords = {name: first[name].variable for name in ("member", "year", "cell")}
+        amounts, *others = (fields[str(diagnostic)] for diagnostic in self.diagnostics)
+        if others:
+            amounts = amounts.copy(data=amounts.values - self._evapotranspiration(others[0]))
         if not self.monthly:
-            return xr.DataArray(values[:, :, 0], coords, ("member", "year", "cell"))
-        coords["month"] = xr.Variable("month", np.array(self.months) % 12 + 1)
-        return xr.DataArray(values, coords, ("member", "year", "month", "cell"))
+            return amounts
+        weights = window_days(self.months, self.scale, 12)
+        totals = np.zeros_like(amounts.values[:, :, : len(self.months)])
+        add_windows(totals, 0, amounts.values, weights if self.is_standardised else np.sign(weights))
+        months = np.array(self.months) % 12 + 1
+        return xr.DataArray(totals, {**amounts.coords, "month": months}, amounts.dims)
 
     def _evapotranspiration(self, field: xr.DataArray) -> np.ndarray:
         """Its potential rate in mm/day, from the variable `pet` or else from temperature."""
         if not self.pet:
-            return oudin_pet(field.values, field["lat"].values)
+            return oudin_pet(field.values, field["lat"].values) if self.monthly else field.values
         rate = convert(field.values, field.attrs.get("units", ""), "mm/day", what=self.pet)
         if np.nansum(rate) < 0:
             raise InputError(
-                f"{self.pet} is negative on average, as when a flux counts downward. Multiply it by -1."
+                f"{self.pet} is negative on average, as when a flux counts downward. Multiply it by -1, or "
+                f"read it with --assume {self.pet}:positive=down."
             )
         return np.asarray(rate)
 
 
-def in_months(values: np.ndarray, months: range) -> np.ndarray:
-    """These `months` of each year. Those before the first year are NaN."""
-    members, years, steps, cells = values.shape
-    if months.start >= 0:
-        return values[:, :, months.start : months.stop]
-    positions = steps * np.arange(years)[:, None] + np.array(months)
-    chosen = values.reshape(members, -1, cells)[:, positions.clip(min=0)]
-    chosen[:, positions < 0] = np.nan
-    return chosen
-
-
-def accumulated(rate: np.ndarray, scale: int, months: range) -> np.ndarray:
-    """The total in mm of a `rate` in mm/day, over the `scale` months that end with each of `months`."""
-    members, years, steps, cells = rate.shape
+@cache
+def window_days(ends: range, scale: int, steps: int) -> np.ndarray:
+    """(years back, window, step): each step's days in the `scale` months that end with each of `ends`."""
     days = MONTH_DAYS
     if steps == 1:
-        days, months, scale = MONTH_DAYS.sum(keepdims=True), range(1), scale // 12
-    totals = np.zeros((members, years, len(months), cells), rate.dtype)
-    for back in range(1 - (months[0] - scale + 1) // steps):
-        lag = np.array(months)[:, None] - np.arange(steps) + steps * back
-        weights = ((lag >= 0) & (lag < scale)) * days.astype(rate.dtype)
-        if len(used := np.flatnonzero(weights.any(axis=0))):
-            some = slice(used[0], used[-1] + 1)
-            totals[:, back:] += weights[:, some].astype(rate.dtype) @ rate[:, : max(years - back, 0), some]
-            totals[:, :back, weights.any(axis=1)] = np.nan
-    return totals
+        days, ends, scale = MONTH_DAYS.sum(keepdims=True), range(1), max(scale // 12, 1)
+    back = np.arange(1 - (ends[0] - scale + 1) // steps)[:, None, None]
+    lag = np.array(ends)[:, None] - np.arange(steps) + steps * back
+    return (((lag >= 0) & (lag < scale)) * days).astype(np.float32)
+
+
+def add_windows(into: np.ndarray, first: int, values: np.ndarray, weights: np.ndarray) -> None:
+    """Add the years of `values`, from year number `first`, to the windows that they lie in.
+
+    `weights` is (years back, window, step). A window that begins before the first year is NaN.
+    """
+    for back, shares in enumerate(weights):
+        into[:, :back, shares.any(axis=1)] = np.nan
+        later = into[:, first + back : first + back + values.shape[1]]
+        windows, steps = np.nonzero(shares)
+        if len(windows) == 0:
+            continue
+        rows, used = slice(windows[0], windows[-1] + 1), slice(steps.min(), steps.max() + 1)
+        later[:, :, rows] += shares[rows, used] @ values[:, : later.shape[1], used]
 
 
 def spi(totals: np.ndarray, base: np.ndarray) -> np.ndarray:

@@ -11,18 +11,18 @@ from climsignal.assessment.control import has_gradients, metric_weights
 from climsignal.assessment.indices import TEMPERATURE, Index, first_windows, window_means
 from climsignal.assessment.pathways import OpenPathway
 from climsignal.assessment.plan import StudyPlan
-from climsignal.assessment.sources import shifted
+from climsignal.assessment.simulation import draw_together
+from climsignal.assessment.sources import Request
 from climsignal.assessment.study.intervention import METRICS
 from climsignal.assessment.study.values import span_length
 
 DECADE = 10
 POOLED = ("variability", "level_change", "dated_maps")
 """Maps of which only the mean over members is kept."""
-_WITH_ERRORS = (
+WITH_ERRORS = (
     *("margin", "effect", "place_margin", "place_effect", "cell_margin", "series"),
     *("injected", "temperature", "base_temperature", "warming", "change"),
 )
-_CARRIERS, _DRAWS_PER_MEMBER = 5, 12
 _FEWEST_FOR_VARIABILITY = 5
 
 
@@ -35,58 +35,49 @@ class Fields(NamedTuple):
     run: xr.Dataset
     base: xr.Dataset
 
-    def shifted(
-        self, rows: np.ndarray, change: xr.Dataset, base_change: xr.Dataset | None = None
-    ) -> "Fields":
-        run = shifted(self.run, rows, change)
-        return Fields(run, run if self.base is self.run else shifted(self.base, rows, base_change))
+
+class Variant(NamedTuple):
+    """One of the ways in which the same members are drawn."""
+
+    opened: OpenPathway
+    source: int
+    replicates: np.ndarray | None = None
+    """For each member, a draw of the forced response's error, which a controller then has to answer."""
 
 
-def draw(plan: StudyPlan, opened: OpenPathway, number: int, members: np.ndarray, in_full: bool) -> Fields:
-    """From source `number` of a pathway. Without `in_full`, only what the goals need."""
-    study, source, diagnostics = plan.study, opened.sources[number], plan.diagnostics(in_full)
+def draw(plan: StudyPlan, variants: Sequence[Variant], members: np.ndarray, in_full: bool) -> list[Fields]:
+    """Without `in_full`, only what the goals need."""
     cells = None if in_full or len(plan.goal_cells) == len(plan.cells) else plan.goal_cells
-    run = source.draw(members, diagnostics, study.years, cells)
-    run["preindustrial"] = "member", opened.preindustrial(members, source.labels(members)["model"])
-    if not opened.baselines:
-        return Fields(run, run)
-    return Fields(run, opened.baselines[number].draw(members, diagnostics, study.early_years, cells))
-
-
-def summarise_members(
-    plan: StudyPlan, opened: OpenPathway, number: int, members: np.ndarray, in_full: bool
-) -> xr.Dataset:
-    fields = draw(plan, opened, number, members, in_full)
-    found = measure(plan, fields, in_full)
-    if plan.dating and in_full:
-        found = found.assign(
-            plan.dating.of_members(fields.run, opened.sources[number].labels(members)["model"])
+    wanted = [
+        (
+            opened.sources[number],
+            Request(members, plan.diagnostics(in_full), plan.study.years, cells, replicates),
         )
+        for opened, number, replicates in variants
+    ]
+    found = []
+    for (opened, number, _), (source, request), run in zip(
+        variants, wanted, draw_together(wanted), strict=True
+    ):
+        run = run.assign_coords(model=("member", source.labels(members)["model"]))
+        run["preindustrial"] = "member", opened.preindustrial(members, run["model"].values)
+        early = request._replace(span=plan.study.early_years)
+        found.append(Fields(run, opened.baselines[number].draw(early) if opened.baselines else run))
     return found
 
 
-def summarise_errors(plan: StudyPlan, opened: OpenPathway, number: int, replicates: np.ndarray) -> xr.Dataset:
-    """How far each draw of the forced response's error moves what is measured, controller and all.
-
-    The error is added to the fields of a member, since an index or a count needs variability to act on.
-    """
-    study, source, diagnostics = plan.study, opened.sources[number], plan.diagnostics(True)
-    turns = replicates // _DRAWS_PER_MEMBER % min(_CARRIERS, len(source.members))
-    carriers, rows = np.unique(source.members[turns], return_inverse=True)
-    fields, change = (
-        draw(plan, opened, number, carriers, True),
-        source.errors(replicates, diagnostics, study.years),
-    )
-    early = (
-        opened.baselines[number].errors(replicates, diagnostics, study.early_years)
-        if opened.baselines
-        else None
-    )
-    plain = measure(plan, fields, True, pooled=False)
-    moved = measure(plan, fields.shifted(rows, change, early), True, pooled=False)
-    names = [name for name in _WITH_ERRORS if name in moved]
-    shifts = {name: moved.variables[name] - plain.variables[name][rows] for name in names}
-    return xr.Dataset(shifts, {"member": replicates})
+def summarise_members(
+    plan: StudyPlan, variants: Sequence[Variant], members: np.ndarray, in_full: bool
+) -> list[xr.Dataset]:
+    found = []
+    for variant, fields in zip(variants, draw(plan, variants, members, in_full), strict=True):
+        rows = measure(plan, fields, in_full, pooled=variant.replicates is None)
+        if variant.replicates is not None:
+            rows = rows[[name for name in WITH_ERRORS if name in rows]]
+        elif plan.dating and in_full:
+            rows = rows.assign(plan.dating.of_members(fields.run))
+        found.append(rows)
+    return found
 
 
 def measure(plan: StudyPlan, fields: Fields, in_full: bool, pooled: bool = True) -> xr.Dataset:
@@ -123,8 +114,9 @@ def _where_needed(plan: StudyPlan, index: Index, fields: Fields) -> Fields:
     if index.is_time_mean or len(cells := plan.cells_of(index)) == fields.run.sizes["cell"]:
         return fields
     names = list(map(str, index.diagnostics))
-    run = fields.run[names].sel(cell=cells)
-    return Fields(run, run if fields.base is fields.run else fields.base[names].sel(cell=cells))
+    columns = np.searchsorted(fields.run["cell"].values, cells)
+    run = fields.run[names].isel(cell=columns)
+    return Fields(run, run if fields.base is fields.run else fields.base[names].isel(cell=columns))
 
 
 def _joined(parts: Sequence[xr.Dataset], dim: str) -> dict[Any, xr.Variable]:

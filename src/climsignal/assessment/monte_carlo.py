@@ -4,7 +4,7 @@ import json
 import math
 import time
 import zipfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -18,7 +18,7 @@ from scipy import special
 
 from climsignal.assessment import pathways
 from climsignal.assessment.indices import EVERY_STEP
-from climsignal.assessment.members import POOLED, summarise_errors, summarise_members
+from climsignal.assessment.members import POOLED, WITH_ERRORS, Variant, summarise_members
 from climsignal.assessment.pathways import OpenPathway
 from climsignal.assessment.plan import StudyPlan
 from climsignal.assessment.sample import MemberSample
@@ -35,16 +35,18 @@ from climsignal.runtime.threads import map_threads
 REPLICATES = 200
 """Draws of each emulator's error. They give its size to within 5 %."""
 REPLICATES_OF_MONTHS = 60
-"""The same where monthly fields must be judged again for each, to within 9 %."""
+"""The same where an index must be worked out again for each, to within 9 %."""
 SECONDS_BETWEEN_SAVES = 5.0
 MOST_IN_A_BATCH = 200
-_VALUES_IN_A_BATCH = 8_000_000
+# The fields that a batch holds, and those of one year, which should stay in cache.
+_VALUES_IN_A_BATCH, _VALUES_IN_A_YEAR, _FEWEST_FOR_CACHE = 32_000_000, 1_000_000, 25
 # Four numbers while members are drawn, but a row of a table when they are written out.
 _BYTES_A_VERDICT = 100
 
 
 OBSERVED_ERROR_K = 0.1
 """One standard deviation of observed warming since 1850–1900: AR6 gives 0.67 to 0.98 K at 90 %."""
+_IN_FULL = ("full", "errors")
 _BY_GOAL = ("place", "goal_cell")
 
 
@@ -55,6 +57,14 @@ class Part(NamedTuple):
     source: int
     kind: str
     """`errors`, or members in `full`, by `region`, or by `goal` alone. `pooled` is for sums of maps."""
+
+
+class Batch(NamedTuple):
+    parts: list[Part]
+    """They share their members."""
+    members: np.ndarray
+    replicates: np.ndarray
+    """The members' positions, which number the draws for any part of `errors`."""
 
 
 Tally = dict[Part, list[xr.Dataset]]
@@ -164,11 +174,12 @@ def draw_all(plan: StudyPlan, scheduler: str | None, saved: SavedWork | None) ->
     else:
         results = map_threads(partial(_summarise, plan), batches)
     due = time.monotonic() + SECONDS_BETWEEN_SAVES
-    for batch, (rows, sums) in zip(batches, track(results, "Drawing members", len(batches)), strict=True):
-        tally.setdefault(batch[0], []).append(rows)
-        if sums:
-            pooled = Part(batch[0].pathway, 0, "pooled")
-            tally[pooled] = [tally[pooled][0] + sums if pooled in tally else sums]
+    for batch, found in zip(batches, track(results, "Drawing members", len(batches)), strict=True):
+        for part, (rows, sums) in zip(batch.parts, found, strict=True):
+            tally.setdefault(part, []).append(rows)
+            if sums:
+                pooled = Part(part.pathway, 0, "pooled")
+                tally[pooled] = [tally[pooled][0] + sums if pooled in tally else sums]
         if saved and (batch is batches[-1] or time.monotonic() >= due):
             now = time.monotonic()
             saved.write(tally)
@@ -177,41 +188,70 @@ def draw_all(plan: StudyPlan, scheduler: str | None, saved: SavedWork | None) ->
     return [_outcome(plan, position, tally) for position in range(len(plan.pathways))]
 
 
-def batch_size(plan: StudyPlan, in_full: bool) -> int:
+def batch_size(plan: StudyPlan, in_full: bool, pathways: int = 1) -> int:
     """As many members as keep a batch's fields, and the work on them, within a fixed size."""
-    steps = sum(8 if diagnostic.season == EVERY_STEP else 1 for diagnostic in plan.diagnostics(in_full))
-    values = steps * span_length(plan.study.years) * len(plan.cells)
-    return int(np.clip(_VALUES_IN_A_BATCH // values, 1, MOST_IN_A_BATCH))
+    diagnostics, cells = plan.diagnostics(in_full), len(plan.cells)
+    steps = [1 if diagnostic.season != EVERY_STEP else 12 for diagnostic in diagnostics]
+    variables = len({diagnostic.variable for diagnostic in diagnostics})
+    # Files are read month by month for all but plain means, and an index needs copies of its fields.
+    working = 3 * max(steps) if all(opened.origin for opened in plan.pathways) else 24
+    fitting = _VALUES_IN_A_BATCH // (
+        (pathways * sum(steps) + working) * span_length(plan.study.years) * cells
+    )
+    in_cache = max(_VALUES_IN_A_YEAR // (12 * variables * cells), _FEWEST_FOR_CACHE)
+    return max(1, min(fitting, in_cache, MOST_IN_A_BATCH))
 
 
 def _done(tally: Tally, part: Part) -> int:
     return sum(batch.sizes.get("member", 0) for batch in tally.get(part, ()))
 
 
-def _batches_left(plan: StudyPlan, tally: Tally) -> Iterator[tuple[Part, np.ndarray]]:
-    is_monthly = any(diagnostic.season == EVERY_STEP for diagnostic in plan.diagnostics(False))
-    replicates = np.arange(min(REPLICATES, REPLICATES_OF_MONTHS) if is_monthly else REPLICATES)
+def _batches_left(plan: StudyPlan, tally: Tally) -> Iterator[Batch]:
+    groups: dict[Any, list[tuple[int, int]]] = defaultdict(list)
     for position, opened in enumerate(plan.pathways):
-        ends = [opened.members_in_full, max(opened.members_in_full, pathways.MEMBERS_BY_REGION)]
         for number, source in enumerate(opened.sources):
-            parts = dict(zip(("full", "region", "goal"), np.split(source.members, ends), strict=True))
-            for kind, numbers in (parts | ({"errors": replicates} if source.has_errors else {})).items():
-                part = Part(position, number, kind)
-                if len(left := numbers[_done(tally, part) :]):
-                    count = math.ceil(len(left) / batch_size(plan, kind in ("full", "errors")))
-                    yield from ((part, some) for some in np.array_split(left, count))
+            key = (id(opened.origin), *source.model_sizes) if opened.origin else position
+            groups[key].append((position, number))
+    are_means = all(goal.watched.is_time_mean for goal in plan.study.goal)
+    replicates = REPLICATES if are_means else min(REPLICATES, REPLICATES_OF_MONTHS)
+    for group in groups.values():
+        opened = plan.pathways[group[0][0]]
+        source, in_full = opened.sources[group[0][1]], opened.members_in_full
+        full, region, goal = np.split(source.members, [in_full, max(in_full, pathways.MEMBERS_BY_REGION)])
+        stages = [(["full"], full), (["region"], region), (["goal"], goal)]
+        if source.has_errors and len(full) >= replicates:
+            stages.insert(0, (["errors", "full"], full[:replicates]))
+        elif source.has_errors:
+            stages.append((["errors"], np.resize(full, replicates)))
+        planned = Counter(
+            {kind: _done(tally, Part(*group[0], kind)) for kinds, _ in stages for kind in kinds}
+        )
+        for kinds, members in stages:
+            parts = [Part(position, number, kind) for position, number in group for kind in kinds]
+            if len(left := np.arange(planned[kinds[0]], len(members))):
+                planned.update(dict.fromkeys(kinds, len(left)))
+                count = math.ceil(len(left) / batch_size(plan, kinds[0] in _IN_FULL, len(parts)))
+                yield from (Batch(parts, members[rows], rows) for rows in np.array_split(left, count))
 
 
-def _summarise(plan: StudyPlan, batch: tuple[Part, np.ndarray]) -> tuple[xr.Dataset, xr.Dataset]:
-    """What is kept of each member, and the weighted sums of the maps that are pooled."""
-    (position, number, kind), members = batch
-    opened, sums = plan.pathways[position], {}
-    if kind == "errors":
-        return summarise_errors(plan, opened, number, members), xr.Dataset()
-    rows, source = summarise_members(plan, opened, number, members, kind == "full"), opened.sources[number]
+def _summarise(plan: StudyPlan, batch: Batch) -> list[tuple[xr.Dataset, xr.Dataset]]:
+    """For each part: what is kept of each member, and the weighted sums of the maps that are pooled."""
+    variants = [
+        Variant(plan.pathways[position], number, batch.replicates if kind == "errors" else None)
+        for position, number, kind in batch.parts
+    ]
+    found = summarise_members(plan, variants, batch.members, batch.parts[0].kind in _IN_FULL)
+    return [
+        _kept(rows, plan.pathways[part.pathway], part.source, part.kind)
+        for rows, part in zip(found, batch.parts, strict=True)
+    ]
+
+
+def _kept(rows: xr.Dataset, opened: OpenPathway, number: int, kind: str) -> tuple[xr.Dataset, xr.Dataset]:
+    source, sums = opened.sources[number], {}
     if kind == "goal":
         return rows.drop_dims("place"), xr.Dataset()
-    models = source.labels(members)["model"]
+    models = source.labels(rows["member"].values)["model"]
     weights = np.array([opened.model_weights[name] / source.model_sizes[name] for name in models], np.float32)
     for name in (name for name in POOLED if name in rows):
         maps = rows.variables[name]
@@ -226,6 +266,16 @@ def _concatenated(batches: list[xr.Dataset], name: Any) -> xr.Variable:
     return xr.Variable.concat(parts, "member") if len(parts) > 1 else parts[0]
 
 
+def _shifts(tally: Tally, position: int, number: int) -> dict[str, np.ndarray]:
+    """(replicate, ...): what each draw of the error did to the member that carried it."""
+    plain, moved = (tally.get(Part(position, number, kind), []) for kind in ("full", "errors"))
+    shifts = {}
+    for name in (name for name in WITH_ERRORS if moved and name in moved[0]):
+        without, with_error = _concatenated(plain, name).values, _concatenated(moved, name).values
+        shifts[name] = np.nan_to_num(with_error - without[np.arange(len(with_error)) % len(without)])
+    return shifts
+
+
 def _outcome(plan: StudyPlan, position: int, tally: Tally) -> Outcome:
     opened, coords = plan.pathways[position], _coordinates(plan)
 
@@ -238,14 +288,14 @@ def _outcome(plan: StudyPlan, position: int, tally: Tally) -> Outcome:
             for batch in tally.get(Part(position, number, kind), ()):
                 labels = source.labels(batch["member"].values)
                 batches.append(batch.assign({name: ("member", values) for name, values in labels.items()}))
-        by_model += [tally.get(Part(position, number, "errors"), [])] * len(source.model_sizes)
+        by_model += [_shifts(tally, position, number)] * len(source.model_sizes)
     values, errors = {}, {}
     for name in map(str, batches[0].drop_vars(["model", "world"]).data_vars):
         holding = [batch for batch in batches if name in batch.variables]
         coordinates = {label: _concatenated(holding, label) for label in ("member", "model", "world")}
         values[name] = labelled(_concatenated(holding, name), coordinates)
-        if all(draws and name in draws[0] for draws in by_model):
-            shifts = np.nan_to_num([_concatenated(draws, name).values for draws in by_model])
+        if name in by_model[0]:
+            shifts = np.array([draws[name] for draws in by_model])
             errors[name] = labelled(xr.Variable(("model", "replicate", *values[name].dims[1:]), shifts), {})
     (sums,) = tally[Part(position, 0, "pooled")]
     means = {

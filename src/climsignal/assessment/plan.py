@@ -19,11 +19,12 @@ from climsignal.assessment.pathways import (
     with_intervention,
 )
 from climsignal.assessment.regions import RESOLVED, WHOLE_REGION, GoalRegions, RegionFinder, is_coarse
-from climsignal.assessment.sources import Source
+from climsignal.assessment.sources import Runs, Source
 from climsignal.assessment.study.goal import Goal
 from climsignal.assessment.study.study import Study
 from climsignal.assessment.study.values import format_span
 from climsignal.data.facts import Facts, VariableFacts
+from climsignal.data.periods import require_same_months
 from climsignal.data.preparing import land_fraction
 from climsignal.data.units import convert
 from climsignal.runtime.errors import InputError
@@ -105,6 +106,8 @@ class StudyPlan:
 
 def make_plan(study: Study, inputs: StudyInputs, device: str) -> StudyPlan:
     pathways = open_pathways(study, inputs, device)
+    runs = {f'"{opened.name}"': opened.sources[0] for opened in pathways}
+    require_same_months({name: source.runs for name, source in runs.items() if isinstance(source, Runs)})
     for goal in study.goal:
         _check_goal(goal, study, pathways)
     reference = pathways[study.reference_position]
@@ -139,7 +142,7 @@ def _check_goal(goal: Goal, study: Study, pathways: Sequence[OpenPathway]) -> No
     index, place = goal.watched, study.place(goal)
     for opened in pathways:
         with at(f"{place}, variable"):
-            for variable, _ in index.diagnostics:
+            for variable, *_ in index.diagnostics:
                 opened.require(variable, goal.name)
         with at(place):
             opened.require_steps(index)
@@ -151,7 +154,7 @@ def _check_goal(goal: Goal, study: Study, pathways: Sequence[OpenPathway]) -> No
                     "Degree months of a mean over a region or a latitude are not those of its "
                     "places. Use gridded runs, or an emulator fitted on them."
                 )
-            for variable, _ in index.diagnostics if goal.index != "mean" else []:
+            for variable, *_ in index.diagnostics if goal.index != "mean" else []:
                 if (facts := VariableFacts.from_attributes(opened.attributes[variable])) != VariableFacts():
                     raise InputError(f"{index} needs absolute values, and {variable} holds {facts}.")
     removed = {

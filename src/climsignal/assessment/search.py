@@ -21,7 +21,7 @@ from climsignal.assessment.plan import StudyPlan
 from climsignal.assessment.results.series import injection_period
 from climsignal.assessment.risk import chance
 from climsignal.assessment.simulation import Simulation
-from climsignal.assessment.sources import difference
+from climsignal.assessment.sources import Request
 from climsignal.assessment.study.intervention import ARISE_LATITUDES, Controller
 from climsignal.assessment.study.region import Region
 from climsignal.assessment.study.study import StrategySearch
@@ -126,28 +126,28 @@ def _try_mixes(
     study, source, steered = plan.study, opened.sources[number], searched.sources[number]
     assert isinstance(source, Simulation) and isinstance(steered, Simulation) and steered.intervention
     diagnostics = list(dict.fromkeys([*plan.diagnostics(False), TEMPERATURE]))
-    carriers = members.draw(plan, opened, number, source.members[:_CARRIERS], False)
+    carriers = members.draw(plan, [members.Variant(opened, number)], source.members[:_CARRIERS], False)[0]
     plain, count = members.measure(plan, carriers, False), carriers.run.sizes["member"]
     # Both sides are taken about one path, so that their difference is the mix's alone.
-    usual = source.forced(diagnostics, study.years, about=steered.usual)
+    usual = source.forced(Request(np.zeros(1, int), diagnostics, study.years), about=steered.usual)
     settings = settings_at(steered.intervention, [0.5])
     ramped = int(np.clip(settings["start"][0] + settings["ramp_years"][0], *period))
     found: dict[str, list] = {name: [] for name in ("rate", "miss", "outside", "margin", "effect")}
     for part in np.array_split(shares, math.ceil(len(shares) / batch_size(plan, True))):
-        fields = steered.forced(diagnostics, study.years, np.zeros(len(part), int), part)
+        fields = steered.forced(Request(np.zeros(len(part), int), diagnostics, study.years), part)
         late = fields.sel(year=slice(*period))
         found["rate"].extend(late["injected"].values.sum(axis=1).mean(axis=1))
         found["outside"].extend(late["extrapolated"].values.mean(axis=1))
         held = late[str(TEMPERATURE)].sel(year=slice(ramped, None)).values @ metric_weights(plan.cells)[:, 0]
         found["miss"].extend(held.mean(axis=1) - fields["target"].values)
-        change = difference(fields, usual, list(map(str, plan.diagnostics(False)))).isel(cell=plan.goal_cells)
+        change = {
+            name: (fields.variables[name] - usual.variables[name][0]).isel(cell=plan.goal_cells)
+            for name in map(str, plan.diagnostics(False))
+        }
         for some in np.array_split(
             np.arange(len(part)), min(len(part), math.ceil(len(part) * count / batch_size(plan, False)))
         ):
-            shifted = carriers.shifted(
-                np.tile(np.arange(count), len(some)), change.isel(member=some.repeat(count))
-            )
-            moved = members.measure(plan, shifted, False)
+            moved = members.measure(plan, _shifted(carriers, change, some), False)
             for name in ("margin", "effect"):
                 found[name].extend(
                     (moved[name].values.reshape(len(some), count, -1) - plain[name].values).mean(axis=1)
@@ -155,3 +155,13 @@ def _try_mixes(
     return xr.Dataset(
         {name: (("mix", "goal")[: np.ndim(values)], np.array(values)) for name, values in found.items()}
     )
+
+
+def _shifted(carriers: members.Fields, change: dict[str, xr.Variable], mixes: np.ndarray) -> members.Fields:
+    """Each of the members under each of these `mixes` of the `change`."""
+    count = carriers.run.sizes["member"]
+    rows = np.tile(np.arange(count), len(mixes))
+    run = carriers.run.isel(member=rows)
+    for name, values in change.items():
+        run.variables[name].values[...] += values.values[mixes.repeat(count)]
+    return members.Fields(run, run if carriers.base is carriers.run else carriers.base.isel(member=rows))

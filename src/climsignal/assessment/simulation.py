@@ -1,9 +1,8 @@
 """The `Source` that steps an emulator or the synthetic Earth, under a schedule or a controller."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import cache
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -11,12 +10,11 @@ import pandas as pd
 import xarray as xr
 
 from climsignal.assessment import control
-from climsignal.assessment.indices import ANNUAL, EVERY_STEP, TEMPERATURE, Diagnostic, months_of
-from climsignal.assessment.sources import Anchor, Diagnostics, Span, as_fields, difference
+from climsignal.assessment.indices import ANNUAL, EVERY_STEP, TEMPERATURE, Diagnostic, window_days
+from climsignal.assessment.sources import Anchor, Request, Source, Span, as_fields
 from climsignal.assessment.study.intervention import Controller, InjectionSchedule
 from climsignal.assessment.study.study import Study
 from climsignal.assessment.study.values import span_length
-from climsignal.data.axes import MONTH_DAYS
 from climsignal.data.stepping import SteppedMembers, Stepper
 from climsignal.runtime.errors import InputError
 from climsignal.sphere.cells import Cells
@@ -29,6 +27,9 @@ _VALUES_A_CALL = 2_000_000
 _MOST_KEPT = 500
 _TYPICAL_MEMBERS = 4
 _FIRST = np.zeros(1, int)
+
+Stepping = Generator[int, None, xr.Dataset]
+"""Yields each year that it is about to step, and returns the fields."""
 
 
 class Scenario:
@@ -50,14 +51,12 @@ class Scenario:
         self.kept: dict[Any, Any] = {}
 
     def start(
-        self,
-        year: int,
-        members: np.ndarray,
-        variables: tuple[str, ...],
-        cells: np.ndarray | None,
-        replicates: np.ndarray | None,
+        self, request: Request, variables: tuple[str, ...], begun: dict[Any, Any]
     ) -> tuple[Stepper, SteppedMembers]:
-        """The stepper may give more cells than were asked for."""
+        """The stepper may give more cells than were asked for.
+
+        `begun` holds the same members' states in other pathways, with which this one may share its draws.
+        """
         raise NotImplementedError
 
 
@@ -90,21 +89,25 @@ class EmulatorScenario(Scenario):
         self.has_errors = not self.members_hold_error
 
     def start(
-        self,
-        year: int,
-        members: np.ndarray,
-        variables: tuple[str, ...],
-        cells: np.ndarray | None,
-        replicates: np.ndarray | None,
+        self, request: Request, variables: tuple[str, ...], begun: dict[Any, Any]
     ) -> tuple[Stepper, SteppedMembers]:
+        members, _, (year, _), cells, replicates = request
         # A subset is kept, since it remembers the distributions that batches of members share.
         if (key := (variables, None if cells is None else cells.tobytes())) not in self._subsets:
             self._subsets[key] = self._emulator.subset(variables, cells)
         emulator, forcing = self._subsets[key], self._schedule if year >= self._first_year else self._forcing
         draws = None if replicates is None else replicates.tolist()
         state = emulator.start(
-            forcing, self._scenario, year, members.tolist(), self._seed, draws, paired=True
+            forcing,
+            self._scenario,
+            year,
+            members.tolist(),
+            self._seed,
+            draws,
+            paired=True,
+            beside=begun.get(key),
         )
+        begun[key] = state
         return emulator, state
 
 
@@ -120,14 +123,10 @@ class SyntheticScenario(Scenario):
         self.valid = {name: np.isfinite(self.cells.stack(example[name])[0, 0]) for name in self.attributes}
 
     def start(
-        self,
-        year: int,
-        members: np.ndarray,
-        variables: tuple[str, ...],
-        cells: np.ndarray | None,
-        replicates: np.ndarray | None,
+        self, request: Request, variables: tuple[str, ...], begun: dict[Any, Any]
     ) -> tuple[Stepper, SteppedMembers]:
         # Only forced responses repeat a member's number, and those do not depend on it.
+        members, year = request.members, request.span[0]
         numbers = members.tolist() if len(set(members)) == len(members) else len(members)
         return self._earth, self._earth.start(
             self._forcing, self._scenario, year, numbers, variables=variables
@@ -189,47 +188,35 @@ class Simulation:
         # The first row is in mid-range, and the others at the ends.
         settings = control.settings_at(intervention, [0.5, 0, 1] if intervention.sampled else [0.5])
         members = _FIRST.repeat(len(settings["start"]))
-        trial = self._run(members, [], years, steered._deployment(members, settings), expected=True)
+        trial = self._forced(Request(members, [], years), steered._deployment(members, settings))
         path = trial["injected"].values[:1].swapaxes(1, 2)
         return replace(steered, usual=control.Fixed(intervention.columns, path, years[0]))
 
-    def draw(
-        self, members: np.ndarray, diagnostics: Diagnostics, span: Span, cells: np.ndarray | None = None
-    ) -> xr.Dataset:
-        settings = (
-            control.draw_settings(self.intervention, members, self.study.seed) if self.intervention else {}
+    def draw(self, request: Request) -> xr.Dataset:
+        return draw_together([(self, request)])[0]
+
+    def stepping(self, request: Request, begun: dict[Any, Any]) -> Stepping:
+        intervention, members = self.intervention, request.members
+        settings = control.draw_settings(intervention, members, self.study.seed) if intervention else {}
+        # The one approximation: members that stay near one path share the distributions of that path.
+        is_near = request.replicates is not None and not (intervention and intervention.sampled)
+        about = self.usual if self.response or is_near else None
+        return self._step(
+            request, self._deployment(members, settings, None, request.replicates), about, begun
         )
-        # The one approximation: a network shapes the distributions once for all controlled members.
-        about = self.usual if self.response and self.scenario.variants == 1 else None
-        return self._run(members, diagnostics, span, self._deployment(members, settings), about, cells)
 
     def forced(
-        self,
-        diagnostics: Diagnostics,
-        span: Span,
-        members: np.ndarray = _FIRST,
-        shares: np.ndarray | None = None,
-        replicates: np.ndarray | None = None,
-        about: control.Deployment | None = None,
+        self, request: Request, shares: np.ndarray | None = None, about: control.Deployment | None = None
     ) -> xr.Dataset:
         """Fields with no internal variability, and with sampled settings in mid-range.
 
-        Each member may have its own (member, latitude) `shares` for the controller, or draw of the error.
+        Each member may have its own (member, latitude) `shares` for the controller.
         """
         deployment = self.usual
-        if self.response and (members is not _FIRST or shares is not None) and self.intervention:
-            settings = control.settings_at(self.intervention, [0.5] * len(members))
-            deployment = self._deployment(members, settings, shares, replicates)
-        about = about or self.usual
-        return self._run(members, diagnostics, span, deployment, about, None, replicates, expected=True)
-
-    def errors(self, replicates: np.ndarray, diagnostics: Diagnostics, span: Span) -> xr.Dataset:
-        key = (self.usual, tuple(diagnostics), span)
-        if key not in self.scenario.kept:
-            self.scenario.kept[key] = self.forced(diagnostics, span)
-        central = self.scenario.kept[key]
-        moved = self.forced(diagnostics, span, _FIRST.repeat(len(replicates)), replicates=replicates)
-        return difference(moved, central, [*map(str, diagnostics), "injected"])
+        if self.intervention and shares is not None:
+            settings = control.settings_at(self.intervention, [0.5] * len(shares))
+            deployment = self._deployment(request.members, settings, shares)
+        return self._forced(request, deployment, about or self.usual)
 
     def global_mean(self, span: Span, model: str, members: np.ndarray) -> np.ndarray:
         if span[0] < self.scenario.first_known_year and span != self.study.base:
@@ -249,8 +236,8 @@ class Simulation:
         )
         if (metrics := kept.get(key)) is None:
             about = None if replicates is None else control.Deployment()
-            fields = self._run(
-                members, [TEMPERATURE], span, control.Deployment(), about, None, replicates, True
+            fields = self._forced(
+                Request(members, [TEMPERATURE], span, None, replicates), control.Deployment(), about
             )
             metrics = fields[str(TEMPERATURE)].values @ control.metric_weights(self.cells)
             if len(kept) < _MOST_KEPT:
@@ -265,8 +252,8 @@ class Simulation:
             if (key := (controller.columns, steps.tobytes())) not in self.scenario.kept:
                 members = np.repeat(typical, len(steps))
                 lasting = control.Fixed(controller.columns, np.tile(steps, (len(typical), 1)))
-                fields = self._run(
-                    members, [TEMPERATURE], self.study.years, lasting, control.Deployment(), expected=True
+                fields = self._forced(
+                    Request(members, [TEMPERATURE], self.study.years), lasting, control.Deployment()
                 )
                 metrics = fields[str(TEMPERATURE)].values @ control.metric_weights(self.cells)
                 self.scenario.kept[key] = metrics.reshape(len(typical), len(steps), -1, 3).mean(axis=0)
@@ -297,59 +284,83 @@ class Simulation:
             intervention, settings, self.response, unchecked, target, study.years[0], shares
         )
 
-    def _run(
-        self,
-        members: np.ndarray,
-        diagnostics: Diagnostics,
-        span: Span,
-        deployment: control.Deployment,
-        about: control.Deployment | None = None,
-        cells: np.ndarray | None = None,
-        replicates: np.ndarray | None = None,
-        expected: bool = False,
+    def _forced(
+        self, request: Request, deployment: control.Deployment, about: control.Deployment | None = None
     ) -> xr.Dataset:
-        """Step through `span`, as many years at a time as the deployment can decide in advance."""
+        return _in_turn([self._step(request, deployment, about, {}, expected=True)])[0]
+
+    def _step(
+        self,
+        request: Request,
+        deployment: control.Deployment,
+        about: control.Deployment | None,
+        begun: dict[Any, Any],
+        expected: bool = False,
+    ) -> Stepping:
+        """Through the years, as many at a time as the deployment can decide in advance."""
+        members, diagnostics, span, cells, _ = request
         needed = {key.variable for key in diagnostics} | ({"tas"} if deployment.observes else set())
         variables = tuple(name for name in self.attributes if name in needed) or tuple(self.attributes)[:1]
-        drawn = None if deployment.observes else cells  # A controller looks at the whole globe.
-        stepper, state = self.scenario.start(span[0], members, variables, drawn, replicates)
+        # A controller looks at the whole globe.
+        stepper, state = self.scenario.start(
+            request._replace(cells=None) if deployment.observes else request, variables, begun
+        )
         step, steps = stepper.step_expected if expected else stepper.step, self.scenario.steps_per_year
-        size, years = len(self.cells if cells is None else cells), span_length(span)
-        # One year more, for the start of a season that ends after the last.
+        lat, years = self.cells.lat if cells is None else self.cells.lat[cells], span_length(span)
         found = {
             key: np.zeros(
-                (len(members), years + 1, steps if key.season == EVERY_STEP else 1, size), np.float32
+                (len(members), years, steps if key.season == EVERY_STEP else 1, len(lat)), np.float32
             )
             for key in diagnostics
         }
-        injected, weights = (
-            np.zeros((len(members), len(deployment.columns), years)),
-            control.metric_weights(self.cells),
-        )
+        injected = np.zeros((len(members), len(deployment.columns), years))
+        weights, days = control.metric_weights(self.cells), window_days(range(11, 12), 12, steps)[0, 0]
         at_once = max(1, _VALUES_A_CALL // (len(members) * steps * len(variables) * len(self.cells)))
         while (year := state.year) <= span[1]:
-            count = min(at_once, deployment.years_known(year), span[1] + 1 - year)
-            now = slice(year - span[0], year - span[0] + count)
-            injected[..., now] = added = _injections(deployment, year, count)
+            yield year
+            count, first = min(at_once, deployment.years_known(year), span[1] + 1 - year), year - span[0]
+            injected[..., first : first + count] = added = _injections(deployment, year, count)
             inputs, shared = _inputs(state, deployment.columns, added), None
             if about is not None:
                 shared = _inputs(state, about.columns, _injections(about, year, count))
-                shared = {column: values[:1] for column, values in shared.items()}
             fields = step(state, inputs, about=shared, years=count)
             fields = {name: maps.reshape(len(maps), count, steps, -1) for name, maps in fields.items()}
             if deployment.observes:
-                metrics = _season_weights(ANNUAL, steps)[0] @ fields["tas"] @ weights
+                metrics = days / days.sum() @ fields["tas"] @ weights
                 for number in range(count):
                     deployment.observe(year + number, added[..., number], metrics[:, number])
             for key, into in found.items():
-                maps = fields.get(key.variable, np.full((1, count, steps, size), np.nan))
-                _record(into, now, key.season, maps if maps.shape[-1] == size else maps[..., cells])
-        maps_of = {key: values[:, :years] for key, values in found.items()}
-        result = as_fields(self, members, span, cells, maps_of, np.transpose(state.extrapolated))
+                if (maps := fields.get(key.variable)) is None:
+                    into[:, first : first + count] = np.nan
+                else:
+                    key.add(into, first, maps if maps.shape[-1] == len(lat) else maps[..., cells], lat)
+        result = as_fields(self, request, found, np.transpose(state.extrapolated))
         extras: dict[str, tuple] = {"injected": (("member", "column", "year"), injected)}
         if isinstance(deployment, control.FeedbackLoop):
             extras["target"] = "member", deployment.target[:, 0]
         return result.assign(extras).assign_coords(column=np.array(deployment.columns, str))
+
+
+def draw_together(wanted: Sequence[tuple[Source, Request]]) -> list[xr.Dataset]:
+    """Simulations must be of the same members of one emulator, whose variability is then drawn once."""
+    begun: dict[Any, Any] = {}
+    steppings = [
+        source.stepping(request, begun) for source, request in wanted if isinstance(source, Simulation)
+    ]
+    return _in_turn(steppings) if steppings else [source.draw(request) for source, request in wanted]
+
+
+def _in_turn(steppings: list[Stepping]) -> list[xr.Dataset]:
+    """The one that is furthest behind goes next, so that few shared years wait in memory."""
+    years, fields = dict(enumerate(map(next, steppings))), {}
+    while years:
+        number = min(years, key=years.__getitem__)
+        try:
+            years[number] = next(steppings[number])
+        except StopIteration as end:
+            fields[number] = end.value
+            del years[number]
+    return [fields[number] for number in range(len(steppings))]
 
 
 def _injections(deployment: control.Deployment, year: int, count: int) -> np.ndarray:
@@ -366,23 +377,3 @@ def _inputs(state: SteppedMembers, columns: Sequence[str], added: np.ndarray) ->
         for column, values in zip(columns, added.swapaxes(0, 1), strict=True)
         if values.any()
     }
-
-
-@cache
-def _season_weights(season: str, steps: int) -> np.ndarray:
-    """(2, step): each step's weight in the season of its own year, and in that of the next."""
-    months, weights = np.array(months_of(season) if steps > 1 else [0]), np.zeros((2, steps), np.float32)
-    weights[(months < 0).astype(int), months] = MONTH_DAYS[months] / MONTH_DAYS[months].sum()
-    return weights
-
-
-def _record(into: np.ndarray, years: slice, season: str, maps: np.ndarray) -> None:
-    """Keep (member or 1, year, step, cell) `maps`, or their mean over a season."""
-    if season == EVERY_STEP:
-        into[:, years] = maps
-        return
-    this_year, next_year = _season_weights(season, maps.shape[2])
-    into[:, years, 0] += this_year @ maps
-    if next_year.any():
-        into[:, years.start + 1 : years.stop + 1, 0] += next_year @ maps
-        into[:, 0] = np.nan

@@ -43,6 +43,17 @@ def evenly(numbers: np.ndarray) -> np.ndarray:
     return (0.5 + _GOLDEN_RATIO * numbers) % 1
 
 
+class Request(NamedTuple):
+    members: np.ndarray
+    """Their numbers."""
+    diagnostics: Diagnostics
+    span: Span
+    cells: np.ndarray | None = None
+    """The numbers of those that are wanted, if not all are."""
+    replicates: np.ndarray | None = None
+    """For each member, the number of a draw of the forced response's error that is added to it."""
+
+
 class Source(Protocol):
     """Runs from files, or the members of one climate model's emulator. `members` are their numbers."""
 
@@ -77,13 +88,8 @@ class Source(Protocol):
     def covering(self, diagnostic: Diagnostic, span: Span) -> np.ndarray:
         """(member,), or one for all: which have both the first and the last year of `span`."""
 
-    def draw(
-        self, members: np.ndarray, diagnostics: Diagnostics, span: Span, cells: np.ndarray | None = None
-    ) -> xr.Dataset:
-        """Their fields, in the `cells` of these numbers or in all."""
-
-    def errors(self, replicates: np.ndarray, diagnostics: Diagnostics, span: Span) -> xr.Dataset:
-        """How far each draw of the forced response's error moves the fields, along `member`."""
+    def draw(self, request: Request) -> xr.Dataset:
+        """The members' fields."""
 
     def global_mean(self, span: Span, model: str, members: np.ndarray) -> np.ndarray:
         """(member or 1,): the forced temperature of `span` with no intervention. NaN if it is unknown."""
@@ -101,29 +107,11 @@ class Anchor(NamedTuple):
         return self.source.global_mean(self.span, self.model, members) - self.warming
 
 
-def shifted(fields: xr.Dataset, rows: np.ndarray, change: xr.Dataset | None) -> xr.Dataset:
-    """These `rows` of the members, each with its row of `change` added."""
-    chosen = fields.isel(member=rows)
-    for name in () if change is None else change.data_vars:
-        values = chosen.variables[name]
-        values += change.variables[name]  # type: ignore[union-attr]
-    return chosen
-
-
-def difference(fields: xr.Dataset, central: xr.Dataset, names: Sequence[str]) -> xr.Dataset:
-    """Each member's fields less those of the one `central` member."""
-    return xr.Dataset({name: fields.variables[name] - central.variables[name][0] for name in names})
-
-
 def as_fields(
-    source: Source,
-    members: np.ndarray,
-    span: Span,
-    cells: np.ndarray | None,
-    values: Mapping[Diagnostic, np.ndarray],
-    extrapolated: np.ndarray,
+    source: Source, request: Request, values: Mapping[Diagnostic, np.ndarray], extrapolated: np.ndarray
 ) -> xr.Dataset:
     """From (member, year, step, cell) `values`."""
+    members, _, span, cells, _ = request
     cells = np.arange(len(source.cells)) if cells is None else cells
     fields: dict[str, tuple] = {"extrapolated": (("member", "year"), extrapolated)}
     for diagnostic, maps in values.items():
@@ -198,16 +186,20 @@ class Runs:
         first, last = (self._has_values(diagnostic, year).any(axis=1) for year in span)
         return np.asarray(first & last)
 
-    def draw(
-        self, members: np.ndarray, diagnostics: Diagnostics, span: Span, cells: np.ndarray | None = None
-    ) -> xr.Dataset:
-        years, found = np.arange(span[0], span[1] + 1), {}
+    def draw(self, request: Request) -> xr.Dataset:
+        span, (members, rows) = request.span, np.unique(request.members, return_inverse=True)
+        years, cells = (
+            np.arange(span[0], span[1] + 1),
+            slice(None) if request.cells is None else request.cells,
+        )
+        read = list(dict.fromkeys(map(_as_read, request.diagnostics)))
         parts = [
             maps.isel(simulation=members, time=np.isin(maps["year"].values, years))
-            for maps in map(self._maps, diagnostics)
+            for maps in map(self._maps, read)
         ]
+        held = {}
         # One computation, so that diagnostics share their reading; and here, as this may be a worker.
-        for diagnostic, maps in zip(diagnostics, dask.compute(*parts, scheduler="threads"), strict=True):
+        for diagnostic, maps in zip(read, dask.compute(*parts, scheduler="threads"), strict=True):
             steps, step = (12, maps["month"].values - 1) if "month" in maps.coords else (1, 0)
             values = np.full((len(members), len(years), steps, len(self.cells)), np.nan, np.float32)
             values[:, maps["year"].values - span[0], step] = self.cells.stack(maps)
@@ -216,22 +208,26 @@ class Runs:
                     f"A few cells lack single values of {diagnostic.variable}. Each was filled with the "
                     "cell's mean for that time of year in the years around it."
                 )
-            found[diagnostic] = values if cells is None else values[..., cells]
+            held[diagnostic] = values[..., cells][rows]
+            if request.replicates is not None:
+                held[diagnostic] += self._errors(diagnostic.variable, request.replicates, years)[
+                    ..., None, None
+                ]
+        found = {
+            key: held[key] if key in held else key.of(held[_as_read(key)], self.cells.lat[cells])
+            for key in request.diagnostics
+        }
         outside = years >= (Facts.of(self.runs).extrapolated_from or np.inf)
-        return as_fields(self, members, span, cells, found, np.tile(outside, (len(members), 1)))
+        return as_fields(self, request, found, np.tile(outside, (len(rows), 1)))
 
-    def errors(self, replicates: np.ndarray, diagnostics: Diagnostics, span: Span) -> xr.Dataset:
+    def _errors(self, variable: str, replicates: np.ndarray, years: np.ndarray) -> np.ndarray:
         """An emulator's file gives one size for each variable's error, which is taken to hold everywhere.
 
         It grows evenly from the middle of the base to the middle of the compared years.
         """
-        ends = sorted([np.mean(self.study.base), np.mean(self.study.compared)])
-        growth = np.interp(np.arange(span[0], span[1] + 1), ends, [0, 1])
-        error = np.outer(scipy.special.ndtri(evenly(replicates)), growth).astype(np.float32)
-        sizes = dict(Facts.of(self.runs).emulator_error)
-        return xr.Dataset(
-            {str(key): (("member", "year"), sizes.get(key.variable, 0) * error) for key in diagnostics}
-        )
+        growth = np.interp(years, sorted([np.mean(self.study.base), np.mean(self.study.compared)]), [0, 1])
+        size = dict(Facts.of(self.runs).emulator_error).get(variable, 0)
+        return size * np.outer(scipy.special.ndtri(evenly(replicates)), growth)
 
     def global_mean(self, span: Span, model: str, members: np.ndarray) -> np.ndarray:
         if VariableFacts.of(self.runs["tas"]).base == span:
@@ -262,10 +258,15 @@ class Runs:
 
     def _has_values(self, diagnostic: Diagnostic, year: int) -> np.ndarray:
         if (diagnostic, year) not in self._kept:
-            maps = self._maps(diagnostic)
+            maps = self._maps(_as_read(diagnostic))
             found = maps.isel(time=maps["year"].values == year).notnull()
             self._kept[diagnostic, year] = self.cells.stack(found.any("time"))
         return self._kept[diagnostic, year]
+
+
+def _as_read(diagnostic: Diagnostic) -> Diagnostic:
+    """Plain means are taken as files are read, in their own calendar."""
+    return diagnostic if diagnostic.is_plain_mean else Diagnostic(diagnostic.variable, EVERY_STEP)
 
 
 def _fill_gaps(values: np.ndarray) -> bool:

@@ -37,6 +37,7 @@ def finding(results: xr.Dataset) -> str:
         sulphur = injection(pathway) if is_new else ""
         paragraphs.append(
             [
+                _regions(pathway),
                 _risks(pathway, reference),
                 sulphur,
                 _missed_target(pathway),
@@ -60,7 +61,8 @@ def intervals(results: xr.Dataset) -> str:
         "the differences among the climate models": "model" in results.dims,
         "the differences among members that each have their own forced response": "member_number" in results,
         "the error of the observed warming since 1850–1900": "observed"
-        in results.attrs.get("preindustrial", ""),
+        in results.attrs.get("preindustrial", "")
+        and any("against 1850–1900" in label for label in results["effect_label"].values),
     }
     named = listed([text for text, applies in covered.items() if applies])
     return f"Brackets hold {percent(results.attrs['confidence'])} intervals, which cover {named}."
@@ -137,6 +139,22 @@ def _failures(pathway: xr.Dataset) -> str:
     return f"{under} the chance of failure is {_grouped(pathway, likely, partial(_chance, pathway))}."
 
 
+def _regions(pathway: xr.Dataset) -> str:
+    """Where some region fails in every pathway, only their number tells the pathways apart."""
+    differences = pathway[
+        [f"effect_difference{end}" for end in ("", "_low", "_high")] + ["effect_units", "effect_kind"]
+    ]
+    counted = pathway["goal_regions"] > 0
+    if not counted.any():
+        return ""
+    changes = _grouped(
+        pathway, counted, lambda goal: effect_text(differences.sel(goal=goal), "effect_difference")
+    )
+    return (
+        f"Under {quoted(pathway['pathway'])}, the number that fail differs from the reference's by {changes}."
+    )
+
+
 def _risks(pathway: xr.Dataset, reference: xr.Dataset) -> str:
     lower, higher = pathway["risk_difference_high"] < 0, pathway["risk_difference_low"] > 0
     told, subject = [], f"Under {quoted(pathway['pathway'])}, the risk of failure"
@@ -165,6 +183,8 @@ def _unclear_risks(pathway: xr.Dataset, reference: xr.Dataset) -> str:
         "commoner": pathway["chance"] > reference["chance"],
     }
     clauses = [f"{side} for {_goals(pathway, chosen)}" for side, chosen in sides.items() if chosen.any()]
+    if not clauses and pathway["goal_regions"].any():
+        return ""
     if not clauses:
         return (
             f"Under {quoted(pathway['pathway'])}, each goal fails as often as under "
