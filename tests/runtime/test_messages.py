@@ -36,6 +36,11 @@ def test_a_console_that_lacks_a_character_shows_the_nearest(monkeypatch, tmp_pat
     assert stopped.value.code == 2 and "CO2-é.nc" in sys.stderr.buffer.getvalue().decode("cp1252")
 
 
+def test_a_name_that_is_too_long_is_no_traceback(cli, tmp_path):
+    done = cli("fetch", "gpcp", "--dry-run", "--out", tmp_path / ("a" * 300))
+    assert done.code == 2 and "File name too long" in done.err
+
+
 def test_absurd_years_are_refused():
     assert parse_years("1:9999", "--years") == (1, 9999)
     with pytest.raises(InputError, match="typing slip"):

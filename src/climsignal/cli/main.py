@@ -20,6 +20,12 @@ from climsignal.runtime.notices import logger
 from climsignal.runtime.progress import console
 from climsignal.runtime.threads import configure_thread_pools
 
+_REMEDIES = {
+    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT), "Free some space, on the disk of TMPDIR too."),
+    **dict.fromkeys((errno.ENAMETOOLONG, errno.ELOOP, errno.ENOTDIR), "Check the path."),
+    **dict.fromkeys((errno.EACCES, errno.EROFS), "Choose a place that you may use."),
+}
+
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for commands in (demo.app, data.app, prepare.app, fetch.app, assess.app):
     app.add_typer(commands)
@@ -94,9 +100,9 @@ def main(arguments: list[str] | None = None) -> None:
         console.print(f"Error: {problem}")
         sys.exit(2)
     except OSError as problem:
-        if problem.errno not in (errno.ENOSPC, errno.EDQUOT):
+        if problem.errno not in _REMEDIES:
             raise
-        console.print(f"Error: {problem}. Free some space, on the disk of TMPDIR too.")
+        console.print(f"Error: {problem}. {_REMEDIES[problem.errno]}")
         sys.exit(2)
     finally:
         logger.removeHandler(handler)

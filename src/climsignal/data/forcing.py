@@ -106,8 +106,8 @@ def as_warming(source: TableLike | float, scenario: str | None = None) -> pd.Dat
     table = source if isinstance(source, pd.DataFrame) and is_read else _read(source, scenario, True)
     if GMT not in table:
         raise InputError(
-            f"{table.attrs['source']} has no column of warming; it has {', '.join(table.columns)}. Call the "
-            "one that holds the global mean temperature `gmt`, and tell runs apart in a column `member`."
+            f"{table.attrs['source']} has no column of warming; it has {', '.join(table.columns[:9])}. Call "
+            "the global mean temperature `gmt`, and tell runs apart in a column `member`."
         )
     kept = [name for name in table if name in (*KEY_COLUMNS, GMT) or is_like_aerosol(name)]
     return table if len(kept) == table.shape[1] else table[kept]

@@ -64,10 +64,10 @@ def read_outlines(path: str | Path) -> dict[str, shapely.Geometry]:
 
 def names_countries(path: str | Path) -> bool:
     """Whether this is the word `countries`, alone or joined to a study's folder, and not a file."""
-    place = Path(path)
+    if (place := Path(path)).name != "countries":
+        return False
     # `fetch countries` makes a folder of that name, which holds the same countries.
-    is_other = place.is_file() or (place != Path("countries") and any(place.glob("*.shp")))
-    return place.name == "countries" and not is_other
+    return not (place.is_file() or (place != Path("countries") and any(place.glob("*.shp"))))
 
 
 def _read_geojson(path: Path) -> tuple[list[dict[str, Any]], str]:

@@ -43,7 +43,7 @@ def _check_target(target: str | Path, overwrite: bool, inputs: Iterable[str | Pa
         raise InputError(f"{target} has a name of over {LONGEST_NAME} bytes. Choose a shorter --out.")
     work = _work_folder(place)
     for path in inputs:
-        if Path(path).exists() and any(
+        if os.path.lexists(path) and any(
             Path(path).resolve().is_relative_to(folder) for folder in (place, work)
         ):
             raise InputError(f"Writing {target} would replace the input {path}. Choose another --out.")
