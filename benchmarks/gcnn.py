@@ -13,7 +13,6 @@ from torch.nn.functional import relu, selu
 
 from benchmarks.harness import Comparison, Timing, measure, of_matrix_peak
 from climsignal.emulator.emulator import Emulator
-from climsignal.emulator.networks.dense import fast_dtype
 from climsignal.emulator.networks.film import FiLMConv
 from climsignal.emulator.networks.frozen import FrozenUNet
 from climsignal.emulator.networks.unet import POOLINGS, GraphUNet, Pyramid
@@ -22,9 +21,9 @@ from climsignal.synthetic.earth import SyntheticEarth
 from climsignal.synthetic.scenarios import synthetic_forcing
 
 GRID, VARIABLES = (192, 288), 6
-TARGET = {torch.float32: 2.5, torch.bfloat16: 10}
+TARGET = 2.5
 # The RMS difference allowed, as a share of the output's spread over the cells.
-TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 0.03}
+TOLERANCE = 1e-4
 
 
 class GeometricUNet(nn.Module):
@@ -101,40 +100,23 @@ def _operations(network: GraphUNet, pyramid: Pyramid) -> float:
     return sum(2.0 * count * weights.numel() for count, stage in stages for weights in stage.parameters())
 
 
-def _our_timing(dtype: torch.dtype) -> Timing:
-    """Its result is the network, which keeps its arrays between months; their memory is counted."""
-    network, _, features = _problem()
-    first = measure(lambda: [fast := FrozenUNet(network, 1, dtype), fast(features)][0])
-    later = measure(lambda: first.result(features), repeats=8)
-    return Timing(later.seconds, first.peak_mib + later.peak_mib, first.result)
-
-
-def _compare(ours: Timing, goal: float) -> Comparison:
-    (network, pyramid, features), baseline, dtype = _problem(), baseline_timing(), ours.result.dtype
-    errors = ours.result(features)[0] - baseline.result
-    gap = (errors.square().mean().sqrt() / baseline.result.std(0).mean()).item()
-    if not gap < TOLERANCE[dtype]:
-        raise AssertionError(f"gcnn in {dtype} differs from the baseline by {gap:.2g} of its spread")
-    return Comparison(
-        f"`gcnn` at 192×288, per month, in {str(dtype).removeprefix('torch.')}",
-        ours,
-        baseline,
-        goal,
-        f"RMS difference {gap:.1g} of the output's spread",
-        of_matrix_peak(_operations(network, pyramid), ours.seconds, dtype),
-    )
-
-
 def run() -> list[Comparison]:
-    """The one fast path needs no compiler, and is held to the higher targets, set for machines with one."""
-    dtypes = dict.fromkeys([fast_dtype(torch.device("cpu")), torch.float32])
-    # Ours go first: after the baseline they would reuse its freed memory, and seem to need none.
-    timings = [_our_timing(dtype) for dtype in dtypes]
-    return [_compare(timing, TARGET[timing.result.dtype]) for timing in timings]
+    network, pyramid, features = _problem()
+    # Ours goes first: after the baseline it would reuse its freed memory, and seem to need none.
+    first = measure(lambda: [fast := FrozenUNet(network, 1, torch.float32), fast(features)][0])
+    later = measure(lambda: first.result(features), repeats=8)
+    ours, baseline = Timing(later.seconds, first.peak_mib + later.peak_mib), baseline_timing()
+    errors = later.result[0] - baseline.result
+    gap = (errors.square().mean().sqrt() / baseline.result.std(0).mean()).item()
+    if not gap < TOLERANCE:
+        raise AssertionError(f"gcnn differs from the baseline by {gap:.2g} of its spread")
+    agreement = f"RMS difference {gap:.1g} of the output's spread"
+    rate = of_matrix_peak(_operations(network, pyramid), ours.seconds)
+    return [Comparison("`gcnn` at 192×288, per month", ours, baseline, TARGET, agreement, rate)]
 
 
 def run_gpu(device: str = "cuda", years: int = 80) -> float:
-    """Print and return the seconds of a free run, from setting out to every year's fields on the host."""
+    """Print and return the seconds of one member, from setting out to every year's fields on the host."""
     earth, forcing = SyntheticEarth(regular_grid(*GRID), cooling=None), synthetic_forcing()
     runs = earth.simulate(forcing, "high", (2020, 2021), members=2).runs
     emulator = Emulator(device=device, model="gcnn", epochs=1).fit(runs, static=earth.static)

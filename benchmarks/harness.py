@@ -18,8 +18,6 @@ import numpy as np
 import psutil
 import torch
 
-from climsignal.learning.device import has_fast_bfloat16
-
 
 @dataclass(frozen=True)
 class Timing:
@@ -150,14 +148,10 @@ def print_header(*names: str) -> None:
     print("|---" * len(names) + "|")
 
 
-def target(with_bfloat16: float, without: float) -> float:
-    return with_bfloat16 if has_fast_bfloat16(torch.device("cpu")) else without
-
-
 @cache
-def matrix_peak(dtype: torch.dtype) -> float:
+def matrix_peak() -> float:
     """Floating-point operations a second in a large torch product."""
-    matrix = torch.randn(2048, 2048).to(dtype)
+    matrix = torch.randn(2048, 2048)
     return 2 * 2048**3 / measure(lambda: matrix @ matrix, repeats=4).seconds
 
 
@@ -168,9 +162,9 @@ def memory_peak() -> float:
     return 2 * source.nbytes / measure(lambda: np.copyto(copy, source), repeats=4).seconds
 
 
-def of_matrix_peak(operations: float, seconds: float, dtype: torch.dtype = torch.float32) -> str:
-    rate, name = operations / seconds, str(dtype).removeprefix("torch.")
-    return f"{rate / 1e9:.0f} GFLOP/s, {rate / matrix_peak(dtype):.0%} of a large {name} product"
+def of_matrix_peak(operations: float, seconds: float) -> str:
+    rate = operations / seconds
+    return f"{rate / 1e9:.0f} GFLOP/s, {rate / matrix_peak():.0%} of a large product"
 
 
 def of_memory_peak(bytes_moved: float, seconds: float) -> str:

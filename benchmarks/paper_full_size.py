@@ -10,8 +10,8 @@ from typing import Annotated
 import numpy as np
 import pandas as pd
 import typer
-
 from climsignal.emulator.networks.fitting import TrainingData
+
 from climsignal.emulator.networks.gcnn import GcnnEngine
 from climsignal.emulator.settings import GcnnSettings
 from climsignal.emulator.state import ForcingYear, State

@@ -171,7 +171,9 @@ def test_what_an_emulator_never_learned_is_refused_before_any_work(study, earth,
     with pytest.raises(InputError, match="ends in 2150, and the study in 2200"):
         Assessment(study({}, years=[2015, 2200]), {"model": plain, "forcing": forcing})
     with pytest.raises(InputError, match="gcnn model knows one scenario"):
-        Assessment(study({}), {"model": Emulator(device="cpu", model="gcnn"), "forcing": forcing})
+        Assessment(
+            study({}), {"model": Emulator(device="cpu", model="gcnn", driver="time"), "forcing": forcing}
+        )
 
 
 def test_a_controller_takes_up_the_emulators_error(study, given):

@@ -52,18 +52,19 @@ def test_batches_and_networks_must_fit_the_free_memory(gpu):
     assert [batch_size(CUDA, size, most=64) for size in (1, 50, 5000)] == [64, 10, 1]
     assert batch_size(torch.device("cpu"), 5000, most=64) == 64
     with pytest.raises(InputError, match="on the GPU, which has 1000 bytes free"):
-        Emulator(model="gcnn").fit(simulate(1))
+        Emulator(model="gcnn").fit(simulate(2))
 
 
 @pytest.mark.parametrize(
     ("settings", "years"),
     [
-        ({"model": "gcnn", "width": 4}, 1),
-        ({"model": "gcnn", "width": 4, "layer": "MFConv"}, 1),
-        ({"model": "fcnn", "width": 8, "dropout": 0}, 1),
+        ({"model": "gcnn", "width": 4, "inputs": ["erf_total_wm2"], "max_minutes": 1e-9}, 6),
+        ({"model": "gcnn", "width": 4, "driver": "time"}, 2),
+        ({"model": "gcnn", "width": 4, "driver": "time", "layer": "MFConv"}, 2),
+        ({"model": "fcnn", "width": 8}, 2),
         ({"model": "default", "width": 4, "inputs": ["erf_total_wm2"], "max_minutes": 1e-9}, 12),
     ],
-    ids=["gcnn", "MFConv", "fcnn", "default"],
+    ids=["gcnn", "paper", "MFConv", "fcnn", "default"],
 )
 def test_an_emulator_trains_and_runs_on_the_device_as_it_does_on_a_cpu(tmp_path, settings, years):
     def answers(emulator):
@@ -71,7 +72,7 @@ def test_an_emulator_trains_and_runs_on_the_device_as_it_does_on_a_cpu(tmp_path,
         truth = np.stack([values[0] for values in drawn.values()], axis=1)
         return drawn["tas"][0], emulator.step_one_ahead(emulator.start(FORCING, "high", 2020), truth)["tas"]
 
-    runs = simulate(max(years, 2))
+    runs = simulate(years)
     with simulated_cuda():
         emulator = Emulator(epochs=1, **settings).fit(runs, FORCING, EARTH.static)
         assert emulator.device.type == "cuda"

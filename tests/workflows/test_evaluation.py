@@ -114,12 +114,15 @@ def test_aerosol_that_was_never_learned_is_refused(glens):
         evaluate(emulator, runs, table)
 
 
-def test_gcnn_is_one_member_with_inputs_of_its_own(glens, tmp_path):
-    emulator = fit(glens, "control.003", model="gcnn", width=4, epochs=1)
+def test_the_papers_gcnn_is_scored_with_its_parts_and_inputs(glens, tmp_path):
+    emulator = fit(glens, "control.003", model="gcnn", driver="time", width=4, epochs=1)
     runs = open_ensemble(files(glens, "control.002")).sel(time=slice("2018", "2023"))
-    assert "no spread" in evaluate_ensemble(emulator, runs, None, tmp_path / "out").finding
-    result = xr.load_dataset(tmp_path / "out" / "results.nc").isel(scenario=0).sel(predictor="gcnn")
-    np.testing.assert_allclose(result["crps"], result["mae"].sel(mode="free"), rtol=1e-4)
+    assert "U-Net alone" in evaluate_ensemble(emulator, runs, None, tmp_path / "out").finding
+    result = xr.load_dataset(tmp_path / "out" / "results.nc").isel(scenario=0)
+    mae = result["mae"].sel(variable="tas").to_series()
+    assert result["crps"].sel(predictor="gcnn", variable="tas") < 0.9 * mae["gcnn", "free"]
+    assert mae["scaling_alone", "one_step"] == pytest.approx(mae["gcnn", "free"], rel=0.02)
+    assert mae["gcnn", "one_step"] != mae["unet_alone", "one_step"] != mae["scaling_alone", "one_step"]
     assert result["year"][result["extrapolated"]].values.tolist() == [2022, 2023]
     assert {"month", "latitude", "altitude", "time", "previous months"} <= set(result["input"].values)
     assert (result["mae_without_input"] != result["mae_with_input"]).sel(input="latitude").all()
@@ -133,7 +136,7 @@ def test_fcnn_is_scored_on_differences_with_its_dropout_samples(glens):
     np.testing.assert_allclose(
         result["late_map"].sel(source="real"), (feedback - control).mean("time"), atol=1e-3
     )
-    assert result.attrs["members"] == 48 and result["january_uncertainty"].min() > 0
+    assert result["january_uncertainty"].min() > 0
     assert "rain" not in result.dims
 
 

@@ -210,8 +210,8 @@ def _emulated(
         return OpenPathway(pathway, [truth], Facts(synthetic=True), {"": 1.0}, origin, forcing)
     if origin.settings.driver == "time":
         raise InputError(
-            f"The {origin.settings.model} model knows one scenario and has no forced response, so it gives "
-            "no risks. Fit with --model default or --model linear."
+            f"The {origin.settings.model} model knows one scenario, as it is driven by time, so it gives "
+            "no risks. Fit --model default, linear or gcnn with --forcing."
         )
     models, sources = _chosen_models(pathway, list(origin.climate_models)), []
     several = len(origin.climate_models) > 1

@@ -32,8 +32,8 @@ def fit(
     forcing: Forcing = None,
     inputs: shared.Inputs = None,
     driver: Annotated[
-        Literal["forcing", "gmt"],
-        typer.Option(help="gmt is the global mean temperature, and needs no table."),
+        Literal["forcing", "gmt", "time"],
+        typer.Option(help="gmt, the global mean temperature, needs no table. gcnn without one takes time."),
     ] = "forcing",
     base: Annotated[
         str | None, typer.Option(metavar="FIRST:LAST", help="gmt: the years that warming is measured from.")

@@ -58,7 +58,8 @@ class Emulator:
     inputs
         Columns of the forcing table that drive it. By default, those that it knows.
     driver
-        `forcing`, or `gmt` to be driven by the global mean temperature.
+        `forcing`, or `gmt` to be driven by the global mean temperature. `time` is the paper's setting, of
+        one scenario, which `gcnn` takes if it is fitted without a table.
     base
         For `gmt`: the first and last year from which warming is measured.
     variables

@@ -16,6 +16,7 @@ from climsignal.emulator.drivers.coverage import Coverage
 from climsignal.emulator.drivers.driver import Driver
 from climsignal.emulator.drivers.schedule import Schedule
 from climsignal.emulator.layout import Layout
+from climsignal.emulator.networks.scope import TrainingScope
 from climsignal.emulator.record import TrainingRecord
 from climsignal.emulator.runs import Run
 from climsignal.emulator.settings import EmulatorSettings, make_settings
@@ -117,7 +118,7 @@ class ClimateModel:
     def check_inputs(self, schedule: Schedule, years: range) -> np.ndarray:
         """Refuse what was not learned about; else mark the (variant, year) pairs that extrapolate."""
         inputs = schedule.between(years[0], years[-1])
-        return self._outside(inputs, self.driver.features(schedule, years), schedule.scenario, years)
+        return self._outside(inputs, self.driver.features(schedule, years), schedule, years)
 
     @explain_out_of_memory()
     def start(
@@ -191,9 +192,9 @@ class ClimateModel:
 
     @explain_out_of_memory()
     @torch.no_grad()
-    def forced(self, years: Sequence[int], features: np.ndarray) -> Fields:
-        """The forced response as (year, step, cell), from the driver's features for those years."""
-        return self._by_variable(self.response.mean(None, ForcingYear.series(years, features))[0])
+    def forced(self, years: Sequence[int], features: np.ndarray, schedule: Schedule | None = None) -> Fields:
+        """The forced response as (year, step, cell), from the driver's features of that schedule."""
+        return self._by_variable(self.response.mean(None, ForcingYear.series(years, features, schedule))[0])
 
     @explain_out_of_memory()
     @torch.no_grad()
@@ -215,7 +216,7 @@ class ClimateModel:
     ) -> list[ForcingYear]:
         years, inputs = range(state.year, state.year + count), self._inputs(state, given, count)
         features, driver = self.driver.advance(state.driver, inputs)
-        outside = self._outside(inputs, features, state.schedule.scenario, years)
+        outside = self._outside(inputs, features, state.schedule, years)
         path, along = None, None
         if about is not None and self.response.has_network:
             path, along = self.driver.advance(state.about or state.driver, self._inputs(state, about, count))
@@ -243,12 +244,14 @@ class ClimateModel:
         ]
         return np.concatenate(np.broadcast_arrays(*years), axis=1)
 
-    def _outside(self, inputs: np.ndarray, features: np.ndarray, scenario: str, years: range) -> np.ndarray:
+    def _outside(
+        self, inputs: np.ndarray, features: np.ndarray, schedule: Schedule, years: range
+    ) -> np.ndarray:
         annual = features.mean(2)
-        self.coverage.check(annual, scenario)
+        self.coverage.check(annual, schedule.scenario)
         outside = self.coverage.outside(annual) | self.driver.beyond(inputs)
         if self.settings.driver == "time":
-            outside |= np.clip(years, self.record.years.min(), self.record.years.max()) != np.asarray(years)
+            outside |= TrainingScope(**self.summary["scope"]).outside(schedule, inputs, years)
         return outside
 
     def _by_variable(self, fields: Tensor) -> Fields:

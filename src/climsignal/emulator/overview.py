@@ -55,9 +55,7 @@ def overview(emulator: Emulator) -> xr.Dataset:
         curves = pd.DataFrame(training["curves"]).set_index("epoch").astype(float)
         results = results.merge(curves.to_xarray(), combine_attrs="override")
         results.attrs["best_epoch"] = training["best_epoch"]
-    if emulator.settings.driver != "time":
-        results = results.merge(_forced(emulator), compat="override")
-    return results
+    return results.merge(_forced(emulator), compat="override")
 
 
 def training_forcing(emulator: Emulator) -> pd.DataFrame:
@@ -128,7 +126,7 @@ def _follow(model: ClimateModel, run: Run) -> tuple[np.ndarray, np.ndarray]:
     layout, span, rows = model.layout, _compared_years(run), np.arange(len(run.years))
     signs = ((rows >= len(rows) - span).astype(float) - (rows < span)) / span
     means, change = [], np.zeros(layout.valid.shape)
-    for years, annual in annual_forced(model, run.years, run.features):
+    for years, annual in annual_forced(model, run.schedule, run.years):
         means.append(layout.area_mean(annual))
         change += np.tensordot(signs[years], annual, 1)
     return np.concatenate(means), change

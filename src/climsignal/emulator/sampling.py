@@ -245,7 +245,9 @@ class RunPlan:
             if self.request.noise_free:
                 span, some = request.span[first : first + size], features[first : first + size]
                 errors = model.forced_error(span, some, infers_aerosol=schedule.infers_aerosol)
-                fields = model.forced(span, some) | {f"{name}_error": sd for name, sd in errors.items()}
+                fields = model.forced(span, some, schedule) | {
+                    f"{name}_error": sd for name, sd in errors.items()
+                }
             else:
                 fields = model.step(state, years=years)
             shape = (len(batch.members), steps * years, *self.layout.cells.shape)
@@ -257,11 +259,7 @@ class RunPlan:
 
     def all_pieces(self) -> Iterator[Piece]:
         """In any order. On small grids each core draws a batch of its own, while the caller stores pieces."""
-        threaded = (
-            self.runs[0].model.settings.draws_in_threads
-            and self.layout.is_small
-            and self.device.type == "cpu"
-        )
+        threaded = self.layout.is_small and self.device.type == "cpu"
         cores = available_cores() if threaded else 1
         batches, each = self.batches(at_least=cores), -(-len(self.request.span) // self.years_a_piece)
 
@@ -314,7 +312,7 @@ def _checked(
     start = None if initial is None else initial_fields(model, initial, first)
     earliest = first - (0 if start is None else len(start) // model.layout.steps_per_year)
     if held is not None and model.settings.driver == "time":
-        raise InputError(f"The {model.settings.model} model has no forcing to hold. Use default.")
+        raise InputError("A model that is driven by time has no forcing to hold. Fit one with --forcing.")
     schedule = model.driver.schedule(
         table, request.scenario, earliest if held is None else min(earliest, held)
     )

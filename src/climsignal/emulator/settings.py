@@ -2,7 +2,7 @@
 
 from importlib import import_module
 from types import ModuleType
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, field_validator
 
@@ -15,10 +15,7 @@ class EmulatorSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     module: ClassVar[str] = "statistical"
-    draws_in_threads: ClassVar[bool] = True
-    takes_aerosol: ClassVar[bool] = True
-    deterministic: ClassVar[bool] = False
-    """Whether all its members are alike."""
+    needs_months: ClassVar[bool] = False
 
     model: str
     inputs: tuple[str, ...] = ()
@@ -41,14 +38,22 @@ class EmulatorSettings(BaseModel):
             raise ValueError("time drives only gcnn and fcnn")
         return driver
 
+    def without_table(self) -> Self:
+        """For a fit that is given no forcing table."""
+        return self
+
     @property
     def kind(self) -> ModuleType:
         """The module whose `fit` and `restore` give this kind's parts. It is imported on first use."""
         return import_module(f"climsignal.emulator.{self.module}")
 
     @property
-    def fewest_members(self) -> int:
-        """How many members make one prediction."""
+    def takes_aerosol(self) -> bool:
+        return True
+
+    @property
+    def default_members(self) -> int:
+        """How many `emulator run` draws if it is not told."""
         return 1
 
     @property
@@ -76,43 +81,48 @@ class DefaultSettings(NetworkSettings):
 DROPOUT_SAMPLES = 48
 
 
-class PaperSettings(NetworkSettings):
-    """The paper's networks take the date in place of forcing."""
-
-    draws_in_threads = False
-
-    driver: Literal["forcing", "gmt", "time"] = "time"
-
-    @field_validator("driver")
-    @classmethod
-    def _check_driver(cls, driver: str) -> str:
-        if driver == "gmt":
-            raise ValueError("--driver gmt is for --model default or linear")
-        return "time"
-
-
-class GcnnSettings(PaperSettings):
+class GcnnSettings(NetworkSettings):
     module = "networks.gcnn"
-    takes_aerosol = False
-    deterministic = True
+    needs_months = True
 
     model: str = "gcnn"
     layer: str = "FiLMConv"
     """The type of graph convolution."""
 
+    @field_validator("driver")
+    @classmethod
+    def _check_driver(cls, driver: str) -> str:
+        return driver
 
-class FcnnSettings(PaperSettings):
+    def without_table(self) -> Self:
+        """The paper's setting, in which the date stands in for forcing."""
+        return self.model_copy(update={"driver": "time"}) if self.driver == "forcing" else self
+
+    @property
+    def takes_aerosol(self) -> bool:
+        return self.driver != "time"
+
+
+class FcnnSettings(NetworkSettings):
     module = "networks.fcnn"
+    needs_months = True
 
+    driver: Literal["forcing", "gmt", "time"] = "time"
     model: str = "fcnn"
     dropout: Annotated[float, Field(ge=0, le=0.9)] = 0.3
     """The share of units dropped, in training and in each member."""
     difference: bool = False
     """Learn injection runs minus their controls."""
 
+    @field_validator("driver")
+    @classmethod
+    def _check_driver(cls, driver: str) -> str:
+        if driver == "gmt":
+            raise ValueError("gmt does not drive fcnn")
+        return "time"
+
     @property
-    def fewest_members(self) -> int:
-        """A prediction is the mean of the dropout samples."""
+    def default_members(self) -> int:
         return DROPOUT_SAMPLES if self.dropout else 1
 
     @property

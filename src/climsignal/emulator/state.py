@@ -52,9 +52,18 @@ class ForcingYear:
     """The features of the path that the year is linearised about."""
 
     @classmethod
-    def series(cls, years: Sequence[int], features: np.ndarray) -> list["ForcingYear"]:
-        """From (year, step, predictor, timescale) features, for a response that takes nothing else."""
-        return [cls(year, np.empty((1, 12, 0)), row[None]) for year, row in zip(years, features, strict=True)]
+    def series(
+        cls, years: Sequence[int], features: np.ndarray, schedule: Schedule | None = None
+    ) -> list["ForcingYear"]:
+        """From (year, step, predictor, timescale) features, with the mean of the schedule's inputs."""
+        return [
+            cls(
+                year,
+                schedule.between(year, year).mean(0)[None] if schedule else np.empty((1, 12, 0)),
+                row[None],
+            )
+            for year, row in zip(years, features, strict=True)
+        ]
 
 
 class Response(Protocol):

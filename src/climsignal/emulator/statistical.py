@@ -39,11 +39,11 @@ def fit(
     data: RunSet, settings: EmulatorSettings, device: torch.device, work: Path | None
 ) -> tuple[Parts, dict[str, Any]]:
     """Train and score with some runs held out, then fit the statistics again on all of them."""
-    _check_size(data)
+    check_size(data)
     layout = data.layout
     with one_thread() if layout.is_small else nullcontext():
         network, summary = _validate(data, settings, device, work)
-        response, error = _fit_response(data)
+        response, error = fit_response(data)
         climate = ForcedClimate(
             layout, response, error, Marginals.fit(data, response, network, device), device
         )
@@ -67,12 +67,12 @@ def restore(
     return ForcedClimate.restore(layout, saved, device), Copula(variability, device)
 
 
-def _fit_response(data: RunSet) -> tuple[ForcedResponse, ResponseError]:
+def fit_response(data: RunSet) -> tuple[ForcedResponse, ResponseError]:
     regression = Regression(data, Sample.draw(data, choose_cells(data.layout)))
     return ForcedResponse.fit(regression), ResponseError.fit(regression)
 
 
-def _check_size(data: RunSet) -> None:
+def check_size(data: RunSet) -> None:
     if data.year_count < _LEAST_YEARS or max(len(run.years) for run in data.runs) < 3:
         raise InputError(
             f"The runs hold {data.year_count} whole years. The emulator needs {_LEAST_YEARS}, with "

@@ -113,7 +113,9 @@ def complete_settings(
 ) -> Settings:
     """With the variables and the driver's inputs named in full."""
     present = [str(name) for name, values in ensemble.data_vars.items() if "time" in values.dims]
-    chosen = choose_inputs(settings, ensemble, ForcingTable.of(table))
+    table = ForcingTable.of(table)
+    settings = settings if table.given else settings.without_table()
+    chosen = choose_inputs(settings, ensemble, table)
     variables = [canonical_name(name) for name in settings.variables or ()] or [
         name for name in present if name not in (chosen.get("aerosol"), *DEPTH_VARIABLES, *SUMS["pr"])
     ]
@@ -161,7 +163,7 @@ def aligned_set(
 def _check_ensemble(ensemble: xr.Dataset, settings: EmulatorSettings) -> None:
     if "year" not in ensemble.coords:
         raise InputError("The emulator needs annual or monthly runs, but these have no dates.")
-    if settings.driver == "time" and steps_per_year(ensemble) != MONTHS:
+    if settings.needs_months and steps_per_year(ensemble) != MONTHS:
         raise InputError(
             f"The {settings.model} model needs monthly runs. For annual ones use --model default."
         )

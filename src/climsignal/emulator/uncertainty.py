@@ -98,13 +98,13 @@ def partition_of_training(emulator: Emulator) -> xr.Dataset | None:
 
 
 def annual_forced(
-    model: ClimateModel, dates: range, features: np.ndarray
+    model: ClimateModel, schedule: Schedule, dates: range
 ) -> Iterator[tuple[slice, np.ndarray]]:
     """Blocks of years, and their (year, variable, cell) forced annual means."""
-    layout = model.layout
+    layout, features = model.layout, model.driver.features(schedule, dates).mean(0)
     size = max(1, _BLOCK_VALUES // (layout.steps_per_year * layout.valid.size))
     for years in slices(len(features), size):
-        fields = model.forced(dates[years], features[years]).values()
+        fields = model.forced(dates[years], features[years], schedule).values()
         yield years, np.stack([step_shares(layout.steps_per_year) @ field for field in fields], axis=1)
 
 
@@ -153,7 +153,7 @@ def _change(
         [],
         np.zeros(len(model.layout.cells)),
     )
-    for rows, fields in annual_forced(model, years, model.driver.features(schedule, years).mean(0)):
+    for rows, fields in annual_forced(model, schedule, years):
         means.append(model.layout.area_mean(fields)[:, index])
         change += shares[rows] @ fields[:, index]
     annual = np.concatenate(means)

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
@@ -29,6 +30,14 @@ _BAR_TICKS = 1000
 def cosine_decay(done: float) -> float:
     """A learning-rate factor that falls from 1 to 0 as the fraction done rises from 0 to 1."""
     return (1 + math.cos(math.pi * done)) / 2
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Draw first weights from `seed`, and leave the caller's random numbers alone."""
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(seed)
+        yield
 
 
 @dataclass(frozen=True)

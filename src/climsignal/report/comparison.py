@@ -39,25 +39,14 @@ def comparison_report(result: xr.Dataset, _outlines: object = None) -> Report:
 def _best_model(result: xr.Dataset) -> str:
     scenario = _headline_scenario(result)
     first = result.sel(variable="tas") if "tas" in result["variable"].values else result.isel(variable=0)
-    ranked = [*result["model"].values, *_scalings(result)]
-    crps = _crps(first).sel(scenario=scenario, predictor=ranked).to_series().sort_values()
+    crps = first["crps"].sel(scenario=scenario, predictor=result["model"].values).to_series().sort_values()
     units = "" if first["units"] == "1" else f" {first['units'].item()}"
-    scores = ", ".join(f"{str(name).replace('_', ' ')} {value:#.3g}{units}" for name, value in crps.items())
+    scores = ", ".join(f"{name} {value:#.3g}{units}" for name, value in crps.items())
     floor = first["crps"].sel(scenario=scenario, predictor="noise_floor").item()
     variable = variable_name(first["variable"].item(), capital=False)
     finding = f"Running held-out {scenario_name(scenario)} freely, the CRPS of {variable} is, best first: "
     real = f" Further members of these runs would score {floor:.3g}{units}." if np.isfinite(floor) else ""
     return f"{finding}{scores}.{real}"
-
-
-def _scalings(scores: xr.Dataset) -> list[str]:
-    return [name for name in scores["predictor"].values.tolist() if name.endswith("scaling_alone")]
-
-
-def _crps(scores: xr.Dataset) -> xr.DataArray:
-    """That of a scaling, which is a single best guess, is its MAE."""
-    single = scores["predictor"].isin(_scalings(scores))
-    return scores["crps"].where(~single, scores["mae"].sel(mode="free", drop=True))
 
 
 def _headline_scenario(result: xr.Dataset) -> str:
@@ -90,9 +79,8 @@ def _add_models(report: Report, result: xr.Dataset) -> None:
         "a model is given the true months before; running freely, it is given the forcing alone. "
         "Errors are weighted by area.",
         "Persistence carries last month's true anomaly forward, and climatology is the calendar month's mean "
-        "over the other years that are scored. The noise floor is what weather alone leaves: no free run "
-        "can be expected to beat it. Scaling alone is gcnn or fcnn without its network: each cell's monthly "
-        "climatology and trend in the training runs. A network earns credit only for beating it.",
+        "over the other years that are scored. The noise floor is what internal variability leaves: no free "
+        "run can be expected to beat it.",
         "MAE and MaxAE are the mean and largest absolute error; MARE and MaxARE are the same, relative to "
         "the true value. CRPS scores the members as a distribution; for a model without noise it equals "
         "the MAE. Spread over skill should be 1.",
@@ -168,12 +156,10 @@ def _score_table(scores: xr.Dataset) -> pd.DataFrame:
 
 def _model_bars(scores: xr.Dataset) -> Figure:
     models, variables = scores["model"].values.tolist(), scores["variable"].values
-    scalings = _scalings(scores)
-    colours, models = [*COLOURS[: len(models)], *[GREY] * len(scalings)], models + scalings
     panels = [
         ("MAE, one step", scores["mae"].sel(mode="one_step"), "persistence"),
         ("MAE, running freely", scores["mae"].sel(mode="free"), "noise_floor"),
-        ("CRPS, running freely", _crps(scores), "noise_floor"),
+        ("CRPS, running freely", scores["crps"], "noise_floor"),
     ]
     figure, axes = new_figure(len(variables), len(panels), height=1.3 + 0.24 * len(models), sharey=True)
     for ax, (name, (title, score, baseline)) in zip(
@@ -181,7 +167,7 @@ def _model_bars(scores: xr.Dataset) -> Figure:
     ):
         values = score.sel(variable=name)
         errors, level = values.sel(predictor=models).values, values.sel(predictor=baseline).item()
-        ax.barh([model.replace("_", " ") for model in models], errors, color=colours)
+        ax.barh(models, errors, color=COLOURS[: len(models)])
         for row in np.flatnonzero(np.isfinite(errors)):
             # Past the baseline too, or its line would strike through the digits.
             end = (np.fmax(errors[row], level), row)
@@ -209,12 +195,13 @@ def _add_layers(report: Report, result: xr.Dataset) -> None:
         "A small budget favours layers that learn quickly, and neighbours in the ranking can change places "
         "with the seed (--layer-seeds). Train the first few for longer before you choose one.",
     )
-    report.figure(
-        "layers",
-        partial(_layer_chart, result),
+    caption = (
         "Each layer type's error over that of the best, for each variable. Dotted lines show the scaling "
-        "alone, with no network." + f" Bars span the {seeds} seeds." * (seeds > 1),
+        "alone: the mean climate, with no network."
     )
+    if seeds > 1:
+        caption += f" Bars span the {seeds} seeds."
+    report.figure("layers", partial(_layer_chart, result), caption)
     table: dict[str, Any] = {
         "Layer": result["layer"],
         "Mean MAE / best": [f"{one:.3f}" for one in result["layer_score"].values],

@@ -41,7 +41,7 @@ def run_to_file(
     check_target(out, overwrite, protected, kind="emulator run")
     emulator = Emulator.load(model, device).select(climate_models)
     if default_members:
-        request = replace(request, members=emulator.settings.fewest_members)
+        request = replace(request, members=emulator.settings.default_members)
     with collect_notices() as notices:
         plan = emulator.plan(forcing, request, initial)
     level = {"warming": forcing} if isinstance(forcing, float) else {}

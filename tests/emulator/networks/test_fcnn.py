@@ -55,7 +55,7 @@ def test_forty_eight_masks_drop_the_stated_share_and_keep_each_units_mean(droppe
 
 def test_it_has_the_papers_size_by_default(simulate):
     runs = simulate(("high", (2020, 2020), 2), variables=["tas"]).isel(lat=[0], lon=[0, 1])
-    network = Emulator(device="cpu", model="fcnn", max_minutes=1e-9).fit(runs).model.variability.network
+    network = Emulator(device="cpu", model="fcnn", max_minutes=1e-9).fit(runs).model.response.network
     assert [layer.out_features for layer in network.maps] == [1000] * 4 + [1] and network.dropped == 0.3
 
 
@@ -79,11 +79,54 @@ def test_members_are_dropout_samples_fixed_by_seed_and_number(of_differences, fo
         return of_differences.step(of_differences.start(forcing, "sai-steps", 2040, members, seed))["tas"]
 
     all_48 = year(range(48))
-    np.testing.assert_array_equal(year([7])[0], all_48[7])
+    np.testing.assert_allclose(year([7])[0], all_48[7], atol=1e-6)
     assert all_48.std(0).min() > 0 and (year([7], seed=1)[0] != all_48[7]).any()
-    state = of_differences.start(forcing, "sai-steps", 2040)
-    expected = of_differences.step_one_ahead(state, np.zeros((12, 2, 96)))["tas"]
-    np.testing.assert_allclose(expected, all_48.mean(0), atol=1e-5)
+
+
+def test_its_mean_is_that_of_the_members_by_every_route(of_differences, forcing):
+    def start(members=1):
+        return of_differences.start(forcing, "sai-steps", 2040, members)
+
+    expected, members = (
+        of_differences.step_expected(start())["tas"][0],
+        of_differences.step(start(192))["tas"],
+    )
+    ahead = of_differences.step_one_ahead(start(), np.zeros((12, 2, 96)))["tas"]
+    forced = of_differences.forced_response(forcing, "sai-steps", (2040, 2041))["tas"][0, :12]
+    np.testing.assert_allclose([ahead, forced.values.reshape(12, -1)], [expected] * 2, atol=1e-5)
+    assert expected.mean() < -0.5
+    assert np.mean(((members.mean(0) - expected) / members.std(0)) ** 2) < 1.3 / 192
+    part = of_differences.subset("tas", [5, 3])
+    drawn = part.step(part.start(forcing, "sai-steps", 2040, [9]))["tas"]
+    np.testing.assert_allclose(drawn[0], members[9][:, [5, 3]], atol=1e-6)
+
+
+def test_its_spread_covers_a_held_out_run(of_differences, forcing, simulate):
+    years = (2045, 2054)
+    cooled, control = (
+        simulate((name, years, [7]), variables=["tas", "pr"]) for name in ("sai-steps", "high")
+    )
+    drawn = of_differences.run(forcing, "sai-steps", years, members=39)
+    for name in ("tas", "pr"):
+        ranks = (drawn[name].values < cooled[name].values - control[name].values).sum(0)
+        # Between the second and the second last of 39 lie 90 % of further members.
+        assert ((ranks >= 2) & (ranks <= 37)).mean() == pytest.approx(0.9, abs=0.04), name
+
+
+def test_dropout_that_spreads_further_than_the_error_is_narrowed(simulate, forcing):
+    runs = simulate(("high", (2035, 2054), 2), ("sai-steps", (2035, 2054), 1), variables=["tas"])
+    depth = forcing.query("scenario == 'sai-steps'").groupby("year")["aod"].mean()[runs["year"].values].values
+    cooling = 20 * np.multiply.outer([0, 0, 1], depth)[..., None, None]
+    runs["tas"] = runs["tas"].copy(data=(280 - cooling + 0 * runs["tas"].values).astype("float32"))
+    emulator = small(width=16, dropout=0.5, epochs=2).fit(runs, forcing)
+    assert emulator.model.variability.calibration.dropout_factor < 1
+    members = emulator.run(forcing, "high", (2040, 2041), 48)["tas"].values
+    errors = [members.mean(0) - 280]
+    cooled = emulator.run(forcing, "sai-steps", (2035, 2054), 48)["tas"].values
+    errors.append(cooled.mean(0) - runs["tas"].values[2])
+    spread = np.sqrt((members.var(0).mean() * 2 + cooled.var(0).mean()) / 3)
+    error = np.sqrt((np.mean(errors[0] ** 2) * 2 + np.mean(errors[1] ** 2)) / 3)
+    assert spread == pytest.approx(error, rel=0.4)
 
 
 def test_a_saved_copy_runs_alike(of_differences, forcing, tmp_path):

@@ -4,9 +4,12 @@ import numpy as np
 import pytest
 import torch
 import xarray as xr
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from climsignal.data.preparing import annual_mean
 from climsignal.emulator.emulator import Emulator
-from climsignal.emulator.networks import fitting
+from climsignal.emulator.networks import training
 from climsignal.emulator.networks.unet import default_width
 from climsignal.emulator.scoring.evaluation import evaluate
 from climsignal.learning.checkpoints import Checkpoints
@@ -28,7 +31,19 @@ def runs(simulate):
 
 @pytest.fixture(scope="module")
 def gcnn(runs, forcing, earth):
-    return small(epochs=2, inputs=["erf_total_wm2"]).fit(runs, forcing, earth.static)
+    """The paper's setting."""
+    return small(epochs=2, driver="time", inputs=["erf_total_wm2"]).fit(runs, forcing, earth.static)
+
+
+@pytest.fixture(scope="module")
+def forced(simulate, forcing, earth):
+    wanted = [(name, (2020, 2069), 1) for name in ("high", "sai-steps", "sai-tilted")]
+    runs = simulate(*wanted, variables=["tas", "pr", "ICEFRAC"])
+    return small(width=4, inputs=["erf_total_wm2"]).fit(runs, forcing, earth.static)
+
+
+def area_mean(field):
+    return field.weighted(field["area"]).mean(["lat", "lon"])
 
 
 def one_step_error(emulator, data, shuffled=None):
@@ -37,7 +52,7 @@ def one_step_error(emulator, data, shuffled=None):
     before, truth = np.split(data.read(run, run.first_year, run.first_year + 1), 2)
     state = emulator.start(run.schedule, "high", run.first_year + 1, initial=before)
     if shuffled:
-        emulator.model.variability.shuffle(state, shuffled, np.random.default_rng(0))
+        emulator.model.variability.spoil(state, shuffled, np.random.default_rng(0))
     index = data.layout.variables.index("tas")
     return np.abs(emulator.step_one_ahead(state, truth)["tas"] - truth[:, index]).mean()
 
@@ -59,25 +74,98 @@ def test_a_free_run_keeps_bounds_and_masks(gcnn, runs, forcing):
     assert all(drawn[name].min() >= 0 for name in drawn) and drawn["ICEFRAC"].max() <= 1
 
 
-def test_missing_cells_are_filled_as_in_the_paper(gcnn, runs, forcing):
+def test_land_temperature_is_filled_from_the_airs_as_in_the_paper(gcnn):
+    tas, tsa = map(gcnn.layout.variables.index, ("tas", "TSA"))
+    valid = gcnn.layout.valid
+    inputs = gcnn.model.variability.unet.features(torch.tensor(valid[None]).float(), 2020, 0)[0, :, 4:].T
+    assert (inputs[tas] > 0).all() and (inputs[tsa, ~valid[tsa]] == inputs[tas, ~valid[tsa]]).all()
+
+
+def test_one_step_ahead_knows_the_months_before_and_no_later_one(gcnn, runs, forcing):
     data = gcnn.align(runs, forcing)
-    fields, names = data.read(data.runs[0], 2020, 2020), data.layout.variables
-    tas, tsa, altmax, snow = map(names.index, ("tas", "TSA", "ALTMAX", "SNOWHLND"))
-    fields[:, snow, 0], sea = np.nan, ~data.layout.valid[tsa]
-    filled = gcnn.model.variability.scaling.filled(torch.tensor(fields), torch.zeros(())).numpy()
-    np.testing.assert_array_equal(filled[:, tsa, sea], fields[:, tas, sea])
-    assert (filled[:, altmax, sea] == np.float32(35.1776)).all() and (filled[:, snow, 0] == 0).all()
-    np.testing.assert_array_equal(filled[np.isfinite(fields)], fields[np.isfinite(fields)])
+    truth = data.read(data.runs[0], 2022, 2022)
+    ahead = gcnn.step_one_ahead(gcnn.start(forcing, "high", 2022), truth)["tas"]
+    truth[5] *= 0.99
+    changed = gcnn.step_one_ahead(gcnn.start(forcing, "high", 2022), truth)["tas"] != ahead
+    assert changed.any(1).nonzero()[0].tolist() == list(range(6, 12))
 
 
-def test_one_step_ahead_of_its_own_run_is_that_run(gcnn, forcing):
-    free = gcnn.step(gcnn.start(forcing, "high", 2022))
-    own = np.stack([values[0] for values in free.values()], axis=1)
-    ahead = gcnn.step_one_ahead(gcnn.start(forcing, "high", 2022), own)
-    np.testing.assert_array_equal(ahead["tas"], free["tas"][0])
-    own[5] *= 0.9
-    changed = gcnn.step_one_ahead(gcnn.start(forcing, "high", 2022), own)["tas"] != ahead["tas"]
-    assert changed.any(1).nonzero()[0].tolist() == [6]
+def test_members_from_a_given_state_scatter_about_the_forecast(forced, simulate, forcing):
+    data = forced.align(simulate(("high", (2030, 2031), [5]), variables=["tas", "pr", "ICEFRAC"]), forcing)
+    before, truth = np.split(data.read(data.runs[0], 2030, 2031), 2)
+    before[-1, 0] += 1
+    ahead = forced.step_one_ahead(forced.start(forcing, "high", 2031, initial=before), truth)["tas"][0]
+    members = forced.step(forced.start(forcing, "high", 2031, 200, initial=before))["tas"][:, 0]
+    climate = forced.step_expected(forced.start(forcing, "high", 2031))["tas"][0, 0]
+    assert np.abs(members.mean(0) - ahead).mean() < 0.25 * np.abs(climate - ahead).mean()
+
+
+def test_it_runs_a_new_injection_with_the_true_mean_and_variability(forced, earth, forcing):
+    years = (2040, 2069)
+    truth = earth.simulate(forcing, "sai-termination", years, 8, variables=["tas", "pr", "ICEFRAC"])
+    drawn = forced.run(forcing, "sai-termination", years, 8)
+    response = forced.forced_response(forcing, "sai-termination", years)
+
+    def by_decade(runs, name):
+        return area_mean(runs[name]).mean("simulation").values.reshape(3, -1).mean(1)
+
+    np.testing.assert_allclose(by_decade(response, "tas"), by_decade(truth.runs, "tas"), atol=0.15)
+    for name, tolerance in {"tas": 0.06, "pr": 0.01, "ICEFRAC": 0.002}.items():
+        np.testing.assert_allclose(by_decade(drawn, name), by_decade(response, name), atol=tolerance)
+        for months, share in ((1, 0.1), (12, 0.15)):
+            ours, theirs = (
+                area_mean(runs[name].coarsen(time=months).mean().var("simulation").mean("time") ** 0.5)
+                for runs in (drawn, truth.runs)
+            )
+            assert ours / theirs == pytest.approx(1, abs=share * (2 if name == "ICEFRAC" else 1)), name
+    ours, theirs = (
+        area_mean(r["tas"]).coarsen(time=12).mean().var("simulation") for r in (drawn, truth.runs)
+    )
+    assert 0.75 < (ours.mean() / theirs.mean()) ** 0.5 < 1.3
+
+
+def test_at_fixed_forcing_it_stays_with_its_response(forced, forcing):
+    asked = (forcing, "high", (2050, 2149))
+    drawn, response = (
+        forced.run(*asked, 2, hold_forcing=2050),
+        forced.forced_response(*asked, hold_forcing=2050),
+    )
+    halves = (drawn["tas"].values - response["tas"].values).reshape(2, 2, -1, 96)
+    assert np.abs(halves.mean((0, 2, 3))).max() < 0.06
+    assert halves[:, 1].std() == pytest.approx(halves[:, 0].std(), rel=0.05)
+
+
+@settings(max_examples=5)
+@given(st.integers(0, 2**32), st.lists(st.integers(0, 999), min_size=1, max_size=5, unique=True))
+def test_a_member_depends_on_its_number_alone(forced, forcing, seed, numbers):
+    together = forced.step(forced.start(forcing, "high", 2040, numbers, seed, numbers), years=2)["pr"]
+    part = forced.subset("pr", [40, 7])
+    state = part.start(forcing, "high", 2040, numbers[-1:], seed, numbers[-1:])
+    alone = np.concatenate([part.step(state)["pr"][0] for _ in range(2)])
+    np.testing.assert_allclose(alone, together[-1][:, [40, 7]], atol=1e-4)
+    assert len(np.unique(together[:, 0, 40])) == len(numbers)
+
+
+def test_paired_members_share_their_variability(forced, forcing):
+    control = forced.start(forcing, "high", 2045, 3, paired=True)
+    cooled = forced.start(forcing, "sai-steps", 2045, 3, paired=True, beside=control)
+    warm, cool = (forced.step(state)["tas"] for state in (control, cooled))
+    alone = forced.run(forcing, "sai-steps", (2045, 2045), 3, paired=True)["tas"].values
+    np.testing.assert_allclose(cool, alone.reshape(cool.shape), atol=1e-4)
+    assert (warm - cool).mean() > 0.5 and (warm - cool).std(0).max() < 0.02 * warm.std(0).mean()
+
+
+def test_the_driver_is_time_only_without_a_table(simulate, forcing):
+    runs = simulate(("high", (2020, 2031), 1), variables=["tas"])
+    fitted = [
+        small(max_minutes=1e-9, **chosen).fit(runs, table)
+        for chosen, table in [({}, None), ({}, forcing), ({"driver": "gmt", "base": (2020, 2025)}, None)]
+    ]
+    assert [one.settings.driver for one in fitted] == ["time", "forcing", "gmt"]
+    warmer, cooler = (fitted[2].forced_response(level, "level", (1, 1))["tas"].mean() for level in (0.3, 0.0))
+    assert warmer - cooler > 0.15
+    with pytest.raises(InputError, match="needs monthly runs"):
+        small().fit(annual_mean(runs), forcing)
 
 
 def test_each_input_reaches_the_network(gcnn, runs, forcing):
@@ -87,28 +175,32 @@ def test_each_input_reaches_the_network(gcnn, runs, forcing):
 
 
 def test_an_overflow_on_a_shuffled_input_costs_only_its_importance(gcnn, forcing, simulate, monkeypatch):
-    def shuffle(state, name, rng):
-        if name == "latitude":
-            network = state.response.network
-            state.response.network = lambda features: network(features) * np.nan
+    unet, features = gcnn.model.variability.unet, gcnn.model.variability.unet.features
 
-    monkeypatch.setattr(gcnn.model.variability, "shuffle", shuffle)
+    def overflowing(before, year, month, places=None):
+        shuffled = places is not None and (places != unet.places)[:, 0].any()
+        return features(before, year, month, places) * (1e30 if shuffled else 1)
+
+    monkeypatch.setattr(unet, "features", overflowing)
     with collect_notices() as notices:
         scores = evaluate(gcnn, simulate(("high", (2020, 2023), [7])), forcing)["mae_without_input"]
-    assert scores.sel(input="latitude").isnull().all() and scores.drop_sel(input="latitude").notnull().all()
+    blank = scores.isnull().any(["scenario", "variable"])
+    assert blank["input"][blank].values.tolist() == ["erf_total_wm2", "latitude"]  # The first is no input.
     assert any("overflows" in notice for notice in notices)
 
 
 def test_it_refuses_what_it_does_not_know(gcnn, forcing, simulate):
     with pytest.raises(InputError, match=r"knows only high.*cannot run overshoot"):
         gcnn.run(forcing, "overshoot", YEARS)
+    with pytest.raises(InputError, match="knows only high"):
+        gcnn.forced_response(forcing, "overshoot", YEARS)
     with pytest.raises(InputError, match="In 2020, erf_total_wm2 is not what"):
         gcnn.run(
             forcing.assign(erf_total_wm2=forcing["erf_total_wm2"] + 0.2 * (forcing["year"] >= 2020)),
             "high",
             YEARS,
         )
-    with pytest.raises(InputError, match="no risks"):
+    with pytest.raises(InputError, match="no estimate of its response's error"):
         gcnn.start(forcing, "high", 2020, replicates=[0])
     with pytest.raises(InputError, match=r"learns one scenario.*high and overshoot"):
         small().fit(simulate(("high", (2020, 2022), 1), ("overshoot", (2020, 2022), 1)))
@@ -118,14 +210,16 @@ def test_it_refuses_what_it_does_not_know(gcnn, forcing, simulate):
         small().fit(simulate(("high", (2020, 2021), 1)))
 
 
-def test_it_says_that_members_are_alike_and_other_years_unknown(gcnn, forcing):
+def test_it_says_that_other_years_are_unknown(gcnn, forcing):
     with collect_notices() as notices:
-        drawn = gcnn.run(forcing, "high", (2029, 2030), members=2)
-    np.testing.assert_array_equal(*drawn["tas"].values)
-    assert "members are all the same" in str(notices) and "trained on 2020–2029" in str(notices)
+        response = gcnn.forced_response(forcing, "high", (2029, 2030))
+    np.testing.assert_array_equal(*np.split(response["tas"].values[0], 2))
+    assert "trained on 2020–2029" in str(notices) and response["extrapolated"].sum() == 12
 
 
-def test_saved_and_pickled_copies_run_alike(gcnn, forcing, tmp_path):
+@pytest.mark.parametrize("which", ["gcnn", "forced"])
+def test_saved_and_pickled_copies_run_alike(request, which, forcing, tmp_path):
+    gcnn = request.getfixturevalue(which)
     gcnn.save(tmp_path / "model")
     expected = gcnn.run(forcing, "high", (2021, 2021))
     for copy in (Emulator.load(tmp_path / "model", "cpu"), pickle.loads(pickle.dumps(gcnn))):
@@ -142,29 +236,28 @@ def test_interrupted_training_resumes_to_the_same_weights(simulate, tmp_path, mo
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(fitting, "Checkpoints", lambda *given: Checkpoints(*given, every_seconds=0))
+        patch.setattr(training, "Checkpoints", lambda *given: Checkpoints(*given, every_seconds=0))
         patch.setattr(Checkpoints, "write", write_then_stop)
         small(model=model).fit(runs, work=tmp_path)
     with collect_notices() as notices:
-        resumed = small(model=model).fit(runs, work=tmp_path).model.variability.saved()
+        resumed = small(model=model).fit(runs, work=tmp_path)
     assert "resumed" in str(notices)
-    torch.testing.assert_close(
-        resumed, small(model=model).fit(runs).model.variability.saved(), rtol=0, atol=0
-    )
+    unbroken = small(model=model).fit(runs)
+    torch.testing.assert_close(*(one.model.saved()["parts"] for one in (resumed, unbroken)), rtol=0, atol=0)
 
 
 def test_the_width_follows_the_grid_and_is_saved(simulate, tmp_path):
     widths = [default_width(Cells(regular_grid(rows, rows * 3 // 2))) for rows in (12, 24, 96, 192, 384)]
     assert widths == [16, 16, 40, 64, 64]
     small(width=None).fit(simulate(("high", (2020, 2021), 2), variables=["tas"])).save(tmp_path / "model")
-    assert Emulator.load(tmp_path / "model", "cpu").model.variability.network.head.in_features == 16
+    assert Emulator.load(tmp_path / "model", "cpu").model.variability.unet.network.head.in_features == 16
 
 
 def test_another_layer_type_is_saved_and_run(simulate, tmp_path):
     emulator = small(layer="sageconv").fit(simulate(("high", (2020, 2021), 2), variables=["tas"]))
     emulator.save(tmp_path / "model")
     loaded = Emulator.load(tmp_path / "model", "cpu")
-    assert type(loaded.model.variability.network.down[0].convolution).__name__ == "SAGEConv"
+    assert type(loaded.model.variability.unet.network.down[0].convolution).__name__ == "SAGEConv"
     xr.testing.assert_identical(*(one.run(None, "high", (2020, 2020)) for one in (emulator, loaded)))
 
 

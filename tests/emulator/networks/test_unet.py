@@ -5,10 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from climsignal.emulator.networks import frozen
-from climsignal.emulator.networks.frozen import FrozenUNet
+from climsignal.emulator.networks.frozen import FastUNet, FrozenUNet
 from climsignal.emulator.networks.layers import LAYERS, layer_type
+from climsignal.emulator.networks.operators import Dense
 from climsignal.emulator.networks.unet import GraphUNet, Pyramid, deepest_divisions
-from climsignal.learning.device import has_fast_bfloat16
 from climsignal.runtime.errors import InputError
 from climsignal.sphere.cells import Cells, regular_grid
 
@@ -56,6 +56,22 @@ def test_the_frozen_network_is_the_same_function(rows, columns, batch, interpola
         torch.testing.assert_close(fast(features), network(features), rtol=1e-4, atol=1e-5)
 
 
+def test_any_number_of_maps_go_through_in_groups(monkeypatch):
+    monkeypatch.setitem(frozen._GROUP_ELEMENTS, "cpu", 3 * 54 * 6)
+    network, features = lively_network(6, 9, width=6), torch.randn(8, 54, 5)
+    fast = FastUNet(network)
+    for count in (8, 1, 7):
+        torch.testing.assert_close(fast(features[:count]), network(features[:count]), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("rows", [1, 700])
+def test_a_dense_layer_is_a_matrix_product_by_either_kernel(rows):
+    torch.manual_seed(0)
+    values, matrix, bias = torch.randn(rows, 50)[:, :40], torch.randn(40, 30), torch.randn(30)
+    expected = (values.double() @ matrix.double() + bias).float()
+    torch.testing.assert_close(Dense(matrix, bias, torch.float32)(values), expected, rtol=1e-5, atol=1e-4)
+
+
 def test_every_weight_shows_in_the_output_that_is_compared_above():
     network, features = lively_network(12, 18, width=6), torch.randn(1, 216, 5)
     before = network(features)
@@ -64,9 +80,8 @@ def test_every_weight_shows_in_the_output_that_is_compared_above():
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_bfloat16_stays_near_float32(device, monkeypatch):
-    # Without the instructions, PyTorch's own kernels stand in for oneDNN's.
-    monkeypatch.setattr(torch.backends.mkldnn, "enabled", has_fast_bfloat16(torch.device("cpu")))
+def test_the_gpus_bfloat16_stays_near_float32(device, monkeypatch):
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)  # oneDNN's bfloat16 needs some processors.
     torch.manual_seed(0)
     network = GraphUNet(Pyramid.of(cells(12, 18)), 5, 2, width=32).requires_grad_(False)
     features = torch.randn(2, 216, 5)

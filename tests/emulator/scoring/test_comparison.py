@@ -1,12 +1,12 @@
 import json
+import re
 
 import numpy as np
 import pytest
 import xarray as xr
 
 from climsignal.emulator.scoring import comparing
-from climsignal.emulator.scoring.comparing import compare
-from climsignal.emulator.scoring.experiment import Experiment
+from climsignal.emulator.scoring.comparing import Experiment, compare
 from climsignal.emulator.settings import FcnnSettings
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import collect_notices
@@ -68,26 +68,30 @@ def test_the_command_scores_models_on_held_out_members_and_ranks_layers(cli, tmp
             tmp_path / "out",
         ),
     )
-    assert outcome.code == 0 and "best first: linear" in outcome.out
+    assert outcome.code == 0 and re.search(r"best first: \S+ [\d.]+ K, .* fcnn-no-dropout", outcome.out)
     metrics = json.loads((tmp_path / "out" / "metrics.json").read_text())
     assert metrics["synthetic"] and all(
         label in metrics["held_out"] for label in runs["simulation"].values[[2, 5]]
     )
-    assert metrics["training"]["gcnn"]["trained_on"] == "12 years of high"
-    assert metrics["training"]["linear"]["trained_on"].startswith("24 years")
-    assert metrics["models"]["gcnn"]["crps"]["overshoot"]["tas"] is None
+    for name in ("linear", "gcnn"):
+        assert metrics["training"][name]["trained_on"].startswith("24 years")
+        assert 0.8 < metrics["models"][name]["spread_skill"]["overshoot"]["tas"] < 1.2
     assert {name: one["steps"] for name, one in metrics["layers"].items()} == {"FiLMConv": 5, "GATConv": 5}
     assert {path.stem for path in (tmp_path / "out" / "figures").iterdir()} == {"models", "layers"}
     assert list(metrics["layers"]["GATConv"]["score_by_seed"]) == ["0", "1"]
-    # gcnn learned one scenario and fcnn two, so their scalings differ.
-    alone = {name: metrics["models"][f"{name}_scaling_alone"]["mae"]["high"] for name in ("gcnn", "fcnn")}
-    assert alone["gcnn"]["free"] == alone["gcnn"]["one_step"] != alone["fcnn"]["free"]
 
     members = runs["tas"][3:]
     gaps = [abs(members[a] - members[b]).weighted(runs["area"]).mean() for a, b in [(0, 1), (0, 2), (1, 2)]]
     assert metrics["models"]["noise_floor"]["crps"]["high"]["tas"] == pytest.approx(
         np.mean(gaps) / 2, rel=1e-3
     )
+
+
+def test_without_a_table_gcnn_learns_one_scenario():
+    runs = simulate(["overshoot", "high"], (2050, 2052), 3)
+    with collect_notices() as notices:
+        result = compare(runs, models="gcnn", width=2, max_minutes=1e-9, members=2, device="cpu")
+    assert result["trained_on"].item() == "6 years of high" and "on high alone" in str(notices)
 
 
 def test_with_one_member_the_years_held_out_are_hidden_from_training():

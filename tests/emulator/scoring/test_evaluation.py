@@ -10,7 +10,7 @@ import xarray as xr
 from climsignal import prepare
 from climsignal.emulator import runs as reading
 from climsignal.emulator.scoring import evaluate, overall
-from climsignal.emulator.scoring.glossary import MEANINGS
+from climsignal.emulator.scoring.evaluation import MEANINGS
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import collect_notices
 from climsignal.sphere.cells import regular_grid
@@ -184,7 +184,7 @@ def test_runs_on_a_finer_grid_are_regridded_and_said_to_be(quickly, forcing):
 
 def test_a_lone_run_still_has_its_variability_compared(quickly, runs):
     result = own(quickly(runs.isel(simulation=[0], time=slice(360)), loudness=0.7)[0]).sel(variable="tas")
-    assert result["weather_from"] == "years"
+    assert result["variability_from"] == "years"
     assert result["monthly_sd"][1] / result["monthly_sd"][0] == pytest.approx(0.7, abs=0.04)
 
 

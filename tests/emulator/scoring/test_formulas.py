@@ -10,11 +10,14 @@ from hypothesis.extra.numpy import arrays
 from scipy import signal, stats
 
 from climsignal.emulator.layout import Layout
-from climsignal.emulator.scoring.distributions import RainTally
-from climsignal.emulator.scoring.errors import ErrorTally
-from climsignal.emulator.scoring.response import ResponseTally
-from climsignal.emulator.scoring.series import nino34_weights, spectrum
-from climsignal.emulator.scoring.variability import VariabilityTally
+from climsignal.emulator.scoring.behaviour import (
+    RainTally,
+    ResponseTally,
+    VariabilityTally,
+    nino34_weights,
+    spectrum,
+)
+from climsignal.emulator.scoring.skill import ErrorTally
 from climsignal.sphere.cells import Cells, regular_grid
 from climsignal.stats.scores import fair_crps, half_mean_distance, rank_counts
 

@@ -5,20 +5,25 @@ On a CPU each layer takes a block of rows through all its steps while they are i
 writes into arrays that it keeps: fresh memory for each step would cost more than the arithmetic.
 """
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import elu_, embedding_bag
+from torch.nn.functional import elu_, embedding_bag, pad
 
-from climsignal.emulator.networks.dense import Dense
-from climsignal.emulator.networks.unet import POOLINGS
+from climsignal.emulator.networks.film import FiLMConv
+from climsignal.emulator.networks.operators import Dense, inference_dtype
+from climsignal.emulator.networks.unet import POOLINGS, GraphUNet
+from climsignal.runtime.errors import InputError
 
 _BLOCK_ELEMENTS_PER_THREAD = 2**16
 _FEWEST_BLOCK_ROWS = 256
 # Interpolating a channel costs about as much as this many multiplications in a matrix product.
 _INTERPOLATION_COST = 100
+# Cells times features in a group of maps that go through the network together.
+_GROUP_ELEMENTS = {"cpu": 2**17, "cuda": 2**24}
 _SELU_SLOPE = 1.0507009873554805
 _SAME_SIZE_INTEGER = {torch.bfloat16: torch.int16, torch.float32: torch.int32}
 
@@ -183,3 +188,27 @@ class FrozenUNet:
             rows = join(rows, skip)
         outputs = self.head(self.final(rows).float())
         return outputs.view(-1, self.batch, outputs.shape[1]).transpose(0, 1)
+
+
+class FastUNet:
+    """A trained network for any number of maps, in groups of bounded size. For one thread at a time."""
+
+    def __init__(self, network: GraphUNet) -> None:
+        self._network = network
+        self._frozen: FrozenUNet | None = None
+
+    def __call__(self, features: Tensor) -> Tensor:
+        """(batch, cell, inputs) to float32 (batch, cell, outputs)."""
+        count, cells, _ = features.shape
+        most = max(1, _GROUP_ELEMENTS[features.device.type] // (cells * self._network.head.in_features))
+        size = math.ceil(count / math.ceil(count / most))
+        run: Callable[[Tensor], Tensor] = self._network
+        if isinstance(self._network.down[0], FiLMConv):
+            if self._frozen is None or self._frozen.batch != size:
+                self._frozen = FrozenUNet(self._network, size, inference_dtype(features.device))
+            run = self._frozen
+        padded = pad(features, (0, 0, 0, 0, 0, -count % size))
+        outputs = torch.cat([run(group) for group in padded.split(size)])[:count]
+        if not outputs.isfinite().all():
+            raise InputError("This gcnn overflowed. Train it with another --seed, or use --model default.")
+        return outputs

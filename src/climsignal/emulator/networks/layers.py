@@ -1,4 +1,4 @@
-"""PyTorch Geometric's layer types, made to fit the graph U-Net."""
+"""The graph U-Net with a chosen type of layer: FiLMConv, or another of PyTorch Geometric's."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,9 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from climsignal.emulator.layout import Layout
 from climsignal.emulator.networks.film import FiLMConv
 from climsignal.emulator.networks.operators import Graph
-from climsignal.emulator.networks.unet import LayerType
+from climsignal.emulator.networks.unet import GraphUNet, LayerType, Pyramid, weight_bytes
+from climsignal.emulator.settings import GcnnSettings
+from climsignal.learning.device import require_device_memory
+from climsignal.learning.training import seeded
 from climsignal.runtime.errors import InputError
 
 PAPER_LAYER = "FiLMConv"
@@ -77,3 +81,13 @@ def layer_type(name: str) -> LayerType:
     """FiLMConv is this package's own, which computes what the library's does."""
     name = layer_name(name)
     return FiLMConv if name == PAPER_LAYER else partial(GeometricLayer, name)
+
+
+def build_unet(
+    layout: Layout, settings: GcnnSettings, width: int, inputs: int, device: torch.device
+) -> GraphUNet:
+    """With first weights drawn from the settings' seed."""
+    require_device_memory(device, 2 * weight_bytes(width), "This gcnn", "Choose a smaller --width.")
+    with seeded(settings.seed):
+        pyramid, layer = Pyramid.of(layout.cells), layer_type(settings.layer)
+        return GraphUNet(pyramid, inputs, len(layout.variables), width, layer).to(device).eval()

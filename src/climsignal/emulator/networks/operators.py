@@ -1,4 +1,4 @@
-"""Fixed maps between the nodes of meshes, built once. They hold no weights, so none is saved.
+"""Fixed linear maps, built once: between the nodes of meshes, and of a trained layer. None is saved.
 
 Features are (batch, node, channel). Results are laid out in memory with the node first, which makes
 each gather one long copy; a chain of these operators and of `FiLMConv` never has to reorder.
@@ -10,7 +10,13 @@ import numpy as np
 import torch
 from scipy.sparse import csr_array
 from torch import Tensor, nn
-from torch.nn.functional import embedding_bag
+from torch.nn.functional import conv2d, embedding_bag, linear
+
+from climsignal.learning.device import has_fast_bfloat16
+
+# PyTorch gives a smaller convolution than this to a slow kernel.
+_LEAST_CONVOLVED_VALUES = 20_481
+_LEAST_CONVOLVED_WEIGHTS = 1024
 
 
 class SparseRows(nn.Module):
@@ -85,3 +91,27 @@ class Graph(nn.Module):
         return torch.stack(
             [self.senders.T.flatten(), torch.arange(nodes).to(self.senders).repeat_interleave(k)]
         )
+
+
+def inference_dtype(device: torch.device) -> torch.dtype:
+    return torch.bfloat16 if has_fast_bfloat16(device) else torch.float32
+
+
+class Dense:
+    """rows @ matrix + bias.
+
+    On a CPU a large product is taken as a 1×1 convolution. That runs in oneDNN, which on AMD processors is
+    twice as fast as the BLAS behind `linear`.
+    """
+
+    def __init__(self, matrix: Tensor, bias: Tensor | None, dtype: torch.dtype) -> None:
+        self.weight = matrix.T.to(dtype).contiguous()
+        self.bias = None if bias is None else bias.to(dtype)
+        self._convolves = matrix.is_cpu and matrix.numel() >= _LEAST_CONVOLVED_WEIGHTS
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        if not self._convolves or rows.numel() < _LEAST_CONVOLVED_VALUES:
+            return linear(rows, self.weight, self.bias)
+        image, kernel = rows[None, :, None].movedim(3, 1), self.weight[:, None, None].movedim(3, 1)
+        # Dilation does nothing to a 1×1 kernel, but without it a single thread is not given to oneDNN.
+        return conv2d(image, kernel, self.bias, dilation=2).movedim(1, 3).flatten(0, 2)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout, relu
 
-from climsignal.emulator.networks.dense import Dense
+from climsignal.emulator.networks.operators import Dense
 from climsignal.emulator.settings import DROPOUT_SAMPLES
 from climsignal.learning.device import batch_size
 
@@ -79,7 +79,7 @@ class ThinnedNetwork:
         for mask, norm, following in zip(masks, network.norms, network.maps[1:], strict=True):
             # A layer that loses every unit keeps one, with a factor of zero.
             kept = torch.from_numpy(np.flatnonzero(mask) if mask.any() else np.zeros(1, int)).to(bias.device)
-            self.hidden.append(Dense(matrix[:, kept], bias[kept], dtype, relu=True))
+            self.hidden.append(Dense(matrix[:, kept], bias[kept], dtype))
             # Normalisation and dropout are linear, so they go into the map that follows.
             scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
             shift = norm.bias - norm.running_mean * scale
@@ -94,6 +94,6 @@ class ThinnedNetwork:
         outputs = []
         for block in rows.to(self.dtype).split(self.block):
             for dense in self.hidden:
-                block = dense(block)
+                block = dense(block).relu_()
             outputs.append(self.head(block.float()))
         return torch.cat(outputs)

@@ -1,171 +1,156 @@
-"""Between physical fields and the standardised anomalies that the paper's networks take and give."""
+"""Between physical fields and the standardised anomalies of the paper's networks, and their noise."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+from zlib import crc32
 
 import numpy as np
 import torch
-from numpy.polynomial.legendre import legvander
-from numpy.typing import ArrayLike
-from torch import Tensor, nn
+from torch import Tensor
 
-from climsignal.emulator.layout import Layout
-from climsignal.emulator.networks.scope import TrainingScope
+from climsignal.emulator.parameters import Part, axes
+from climsignal.emulator.runs import Run
+from climsignal.emulator.state import ForcingYear, Response, State
 from climsignal.emulator.training_data import RunSet
+from climsignal.runtime.errors import InputError
+from climsignal.runtime.notices import notify
+from climsignal.runtime.progress import track
 
-# The paper's stand-in for missing ALTMAX: the depth that its land model reports without permafrost.
-ALTMAX_FILL_M = 35.1776
-TERMS = 3
-"""A level, a linear trend and a quadratic one."""
-_YEARS_A_TERM = 3
 # A month's variance leans toward that of the cell's whole year, as if that were so many more samples.
 _PRIOR_SAMPLES = 4
-# Inputs saturate at so many standard deviations, plus this share of the variable's typical one.
-_SATURATION, _LEAST_SHARE = 3.0, 0.1
-# Outputs may pass the training range by this share of it, which stops a free run from blowing up.
-_REACH = 0.25
+# The share of its usual variance that a cell keeps when its mean reaches a bound.
+_VARIANCE_AT_BOUND = 0.1
+_LEAST_NOISE_VARIANCE = 0.25
+SATURATION = 3.0
+"""A network sees anomalies up to about this many standard deviations."""
+_MOST_RESIDUAL_BYTES, _RESIDUAL_YEARS = 2**28, (30, 200)
 
-Months = int | np.ndarray
+Months = int | np.ndarray | slice
+YEAR = slice(None)
 
 
-class Scaling(nn.Module):
-    """x = μ + σ z in each cell and calendar month, with μ = Σₖ cₖ Pₖ(t) in Legendre polynomials of the year.
+@dataclass(frozen=True, eq=False)
+class Scaling(Part):
+    """x = μ + σ z in each cell and calendar month, for the response μ and a standardised anomaly z.
 
-    The network gives z, so μ alone is the prediction without it. Fields are (..., variable, cell), a
-    network's arrays are (..., cell, variable), and a year and a month from 0 broadcast to the dots.
+    The variance of a bounded variable follows its mean's distance from the bounds, as a binomial's does, so
+    rain varies more where it grows, and sea ice that has gone stays away. Fields are (..., variable, cell),
+    and a month from 0 broadcasts to the dots.
     """
 
-    coefficients: Tensor  # (12, term, variable, cell)
-    spread: Tensor  # (12, variable, cell)
-    # The rest are (variable, 1).
-    typical_spread: Tensor
-    saturation: Tensor
-    least_range: Tensor
-    low: Tensor
-    high: Tensor
-    valid: Tensor
+    spread: Tensor = axes("step variable cell")
+    headroom: Tensor = axes("step variable cell")
+    """The means in training of σ, and of that distance."""
+    bounds: Tensor = axes("side variable one")
+    area_shares: Tensor = axes("variable cell")
 
-    def __init__(self, layout: Layout, scope: TrainingScope) -> None:
-        super().__init__()
-        self.layout, self.scope = layout, scope
-        self.register_buffer("coefficients", torch.zeros(12, TERMS, *layout.valid.shape))
-        self.register_buffer("spread", torch.zeros(12, *layout.valid.shape))
-        for name in ("typical_spread", "saturation", "least_range", "low", "high"):
-            self.register_buffer(name, torch.zeros(len(layout.variables), 1))
-        self.register_buffer("valid", torch.tensor(layout.valid), persistent=False)
-        self.area_shares: Tensor = nn.Buffer(torch.tensor(layout.weights), persistent=False)
-        # Zero kelvin is no temperature, so there the mean stands in.
-        fills = [
-            np.nan if about.get("units") == "K" or "anomaly" in about else ALTMAX_FILL_M * (name == "ALTMAX")
-            for name, about in layout.attributes.items()
-        ]
-        self.fills: Tensor = nn.Buffer(torch.tensor(fills, dtype=torch.float32)[:, None], persistent=False)
+    @classmethod
+    def fit(cls, data: RunSet, response: Response, device: torch.device) -> Self:
+        bounds = torch.from_numpy(data.layout.bounds[..., None]).to(device)
+        variance, headroom = torch.zeros(2, 12, *data.layout.valid.shape, device=device)
+        runs = track(data.runs, "Measuring each cell")
+        for fields, mean in (block for run in runs for block in with_means(data, run, response)):
+            variance += (fields - mean).nan_to_num_().square_().sum(0) / data.year_count
+            headroom += _headroom(mean, bounds).nan_to_num_().sum(0) / data.year_count
+        variance += (variance.mean(0) - variance) * _PRIOR_SAMPLES / (_PRIOR_SAMPLES + data.year_count)
+        return cls(variance.sqrt(), headroom, bounds, torch.from_numpy(data.layout.weights).to(device))
 
-    def fit(self, data: RunSet, trend: bool = True) -> None:
-        """Least squares in one pass over the runs, with the trends shrunk by `james_stein`."""
-        years = np.concatenate([run.years for run in data.runs])
-        terms = int(np.clip(len(set(years)) // _YEARS_A_TERM, 1, TERMS if trend else 1))
-        # With orthonormal predictors, each coefficient's error has the variance of the residuals.
-        to_orthonormal = np.linalg.inv(np.linalg.qr(self._basis(years)[:, :terms], mode="r"))
-        shape, layout = self.spread.shape, self.layout
-        projections, squares = np.zeros((terms, *shape)), np.zeros(shape)
-        low, high = np.full(shape[1], np.inf), np.full(shape[1], -np.inf)
-        for run in data.runs:
-            for first, last, block in data.blocks(run):
-                low = np.minimum(low, np.nanmin(block, axis=(0, 2)))
-                high = np.maximum(high, np.nanmax(block, axis=(0, 2)))
-                filled = self.filled(torch.from_numpy(block).to(self.low.device), self.low.new_zeros(()))
-                values = filled.cpu().numpy().astype(float).reshape(-1, *shape)
-                predictors = self._basis(np.arange(first, last + 1))[:, :terms] @ to_orthonormal
-                projections += np.tensordot(predictors.T, values, 1)
-                squares += np.einsum("y...,y...->...", values, values)
-        freedom = max(len(years) - terms, 1)
-        variance = np.maximum(squares - np.square(projections).sum(0), 0) / freedom
-        projections[1:] = james_stein(projections[1:], variance)
-        coefficients = np.tensordot(np.pad(to_orthonormal, [(0, TERMS - terms), (0, 0)]), projections, 1)
-        variance += (variance.mean(0) - variance) * _PRIOR_SAMPLES / (_PRIOR_SAMPLES + freedom)
-        # A field that never varies has no unit of its own, and any will do.
-        typical = np.sqrt(layout.area_mean(variance.mean(0)))
-        typical = np.where(typical > 0, typical, 1)
-        reach = _REACH * (high - low)
-        low, high = np.clip([low - reach, high + reach], *layout.bounds)
-        by_variable = {
-            "typical_spread": typical,
-            "saturation": np.full_like(typical, _SATURATION),
-            "least_range": _LEAST_SHARE * typical,
-            "low": low,
-            "high": high,
-        }
-        fitted = {"coefficients": coefficients.swapaxes(0, 1), "spread": np.sqrt(variance)}
-        fitted |= {name: values[:, None] for name, values in by_variable.items()}
-        self.load_state_dict({name: torch.from_numpy(values) for name, values in fitted.items()})
+    @property
+    def typical_spread(self) -> Tensor:
+        """(variable, 1). A field that never varies has no unit of its own, and any will do."""
+        typical = self._area_mean(self.spread.square().mean(0)).sqrt()
+        return torch.where(typical > 0, typical, 1)
 
-    def polynomial(self, coefficients: Tensor, year: ArrayLike) -> Tensor:
-        """Σₖ cₖ Pₖ(t) of (..., term, variable, cell) coefficients."""
-        return (coefficients * coefficients.new_tensor(self._basis(year))[..., None, None]).sum(-3)
+    def sigma(self, mean: Tensor, month: Months) -> Tensor:
+        relative = (_headroom(mean, self.bounds) / self.headroom[month]).nan_to_num_(0, 0, 0)
+        return self.spread[month] * (_VARIANCE_AT_BOUND + (1 - _VARIANCE_AT_BOUND) * relative).sqrt()
 
-    def mean(self, year: ArrayLike, month: Months) -> Tensor:
-        return self.polynomial(self.coefficients[month], year)
+    def noise_factor(self, forecast: Tensor, month: Months) -> Tensor:
+        """The same law for amounts such as rain, about a `forecast` of z: a dry outlook is more certain."""
+        is_amount = self.bounds[0].isfinite() & self.bounds[1].isinf()
+        variation = (self.spread[month] / self.headroom[month]).nan_to_num_(0, 0) * is_amount
+        return (1 + variation * forecast).clamp_(min=_LEAST_NOISE_VARIANCE).sqrt_()
 
-    def filled(self, fields: Tensor, mean: Tensor) -> Tensor:
-        """The paper's filling: TSA from TREFHT, ALTMAX by a constant, and the rest by zero."""
-        present = self.valid & fields.isfinite()
-        filled = torch.where(present, fields, torch.where(self.fills.isnan(), mean, self.fills))
-        if {"TSA", "tas"} <= set(names := self.layout.variables):
-            land, air = names.index("TSA"), names.index("tas")
-            filled[..., land, :] = torch.where(
-                present[..., land, :], filled[..., land, :], filled[..., air, :]
-            )
-        return filled
+    def standardise(self, fields: Tensor, mean: Tensor, month: Months) -> Tensor:
+        """z, which is zero where a cell is missing or never varies."""
+        return ((fields - mean) / self.sigma(mean, month)).nan_to_num_(0, 0, 0)
 
-    def inputs(self, fields: Tensor, year: ArrayLike, month: Months) -> Tensor:
-        """Anomalies, filled and within ±1.
+    def physical(self, anomalies: Tensor, mean: Tensor, month: Months) -> Tensor:
+        """Fields within their bounds. What the cut adds to an area mean is taken from cells with room."""
+        fields = torch.addcmul(mean, anomalies, self.sigma(mean, month))
+        for index, (low, high) in enumerate(self.bounds[..., 0].T.tolist()):
+            if np.isfinite([low, high]).any():
+                field, shares = fields[..., index, None, :], self.area_shares[index, :, None]
+                wanted = field @ shares
+                room = _headroom(field.clamp_(low, high), self.bounds[:, index, None])
+                factor = ((wanted - field @ shares) / (room @ shares)).nan_to_num_(0, 0, 0)
+                field.addcmul_(room, factor).clamp_(low, high)
+        return fields
 
-        Each FiLM layer multiplies its input by itself, so an unbounded downpour would overflow.
-        """
-        mean, limit = self.mean(year, month), self.saturation * self.spread[month] + self.least_range
-        return ((self.filled(fields, mean) - mean) / limit).clamp(-1, 1).mT
+    def mean_square(self, errors: Tensor) -> Tensor:
+        """(..., variable, 1), by area over valid cells, in units of each variable's typical anomaly."""
+        return self._area_mean(errors.square()) / self.typical_spread.square()
 
-    def physical(self, outputs: Tensor, year: ArrayLike, month: Months) -> Tensor:
-        """Fields within their bounds."""
-        return self.bounded(torch.addcmul(self.mean(year, month), outputs.mT, self.spread[month]))
-
-    def bounded(self, fields: Tensor) -> Tensor:
-        return fields.clamp(self.low, self.high)
-
-    def loss(self, outputs: Tensor, fields: Tensor, year: int, month: int) -> Tensor:
-        """Mean squared error by area over valid cells, in units of each variable's typical anomaly."""
-        anomalies = (fields - self.mean(year, month)).nan_to_num()
-        errors = (outputs.mT * self.spread[month] - anomalies) / self.typical_spread
-        return (errors.square() * self.area_shares).sum(-1).mean()
-
-    def _basis(self, year: ArrayLike) -> np.ndarray:
-        time = self.scope.clock(year, 11)[..., 1].astype(float)
-        return legvander(time, TERMS - 1).reshape(*time.shape, TERMS)
+    def _area_mean(self, fields: Tensor) -> Tensor:
+        return (fields * self.area_shares).sum(-1, keepdim=True)
 
 
-def james_stein(estimates: np.ndarray, variance: np.ndarray) -> np.ndarray:
-    """Shrink (term, month, ...) estimates with errors of (month, ...) `variance` toward zero.
+def _headroom(fields: Tensor, bounds: Tensor) -> Tensor:
+    """The product of the distances to the bounds that exist."""
+    above, below = (gap.nan_to_num(posinf=1).clamp(min=0) for gap in (fields - bounds[0], bounds[1] - fields))
+    return above * below
 
-    Each is multiplied by max(0, 1 − Σσ²/Σc²), summed over the months: the positive-part rule of James and
-    Stein (1961), as an empirical Bayes estimate. A trend that is only weather is thus left out.
+
+def mean_along(response: Response, run: Run) -> Tensor:
+    """(year, month, variable, cell)."""
+    return response.mean(None, ForcingYear.series(run.years, run.features, run.schedule))[0]
+
+
+def with_means(data: RunSet, run: Run, response: Response) -> Iterator[tuple[Tensor, Tensor]]:
+    """The run's (year, month, variable, cell) fields and the response, in blocks of bounded size."""
+    for first, last, fields in data.blocks(run):
+        mean = mean_along(response, run.part(first, last))
+        yield torch.from_numpy(fields).to(mean.device).view_as(mean), mean
+
+
+@dataclass(frozen=True, eq=False)
+class Residuals(Part):
+    """What a network left unexplained in training, as maps of z. Members draw them as their noise.
+
+    A whole map of the same calendar month is drawn at a time, a residual bootstrap (Efron 1979), so the noise
+    keeps its skew, and its links between cells and between variables.
     """
-    power = np.square(estimates).sum(1, keepdims=True)
-    return estimates * np.maximum(power - variance.sum(0), 0) / np.where(power > 0, power, 1)
+
+    maps: Tensor = axes("step draw variable cell")
+
+    @classmethod
+    def fit(cls, years: Iterable[Tensor]) -> Self:
+        """From (month, variable, cell) years. Each month is centred, and shuffled so as to hold no run."""
+        maps = torch.stack([year.half() for year in years], 1)
+        generator = np.random.default_rng(0)
+        for month in maps:
+            shuffled = month[generator.permutation(len(month))].float()
+            month.copy_((shuffled - shuffled.mean(0)) * (len(month) / (len(month) - 1)) ** 0.5)
+        return cls(maps)
+
+    def draw(self, generators: Sequence[np.random.Generator]) -> Tensor:
+        """(member, month, variable, cell) for one year."""
+        picks = np.stack([generator.integers(self.maps.shape[1], size=12) for generator in generators])
+        return self.maps[np.arange(12), picks].float()
 
 
-def upgrade_format1(weights: dict[str, Tensor], layout: Layout) -> dict[str, Tensor]:
-    """Format 1 had one mean and spread for each variable: no trend, and the same in all cells and months."""
-    weights, shape = dict(weights), layout.valid.shape
-    mean, spread = weights.pop("scaling.mean"), weights["scaling.spread"]
-    farthest = torch.maximum(weights["scaling.high"] - mean, mean - weights["scaling.low"])
+def residual_years(data: RunSet, skipped: int = 0) -> list[tuple[Run, int]]:
+    """As many years as are kept, spread evenly over the runs but for the first `skipped` of each."""
+    years = [(run, year) for run in data.runs for year in run.years[skipped:]]
+    if len(years) < 2:
+        raise InputError("The runs are too short to show how members vary. Give more years.")
+    if len(years) < _RESIDUAL_YEARS[0]:
+        notify(f"Members draw their noise from {len(years)} years alone, so they miss rarer months.")
+    most = int(np.clip(_MOST_RESIDUAL_BYTES // (2 * 12 * data.layout.valid.size), *_RESIDUAL_YEARS))
+    return [years[round(place)] for place in np.linspace(0, len(years) - 1, min(most, len(years)))]
 
-    def all_terms(terms: Tensor) -> Tensor:
-        return torch.cat([terms, torch.zeros(TERMS - len(terms), *shape)])
 
-    if "december" in weights:
-        weights["december"] = all_terms(weights["december"])
-    return weights | {
-        "scaling.coefficients": all_terms(mean.expand(1, *shape)).expand(12, -1, -1, -1),
-        "scaling.spread": spread.expand(12, *shape),
-        "scaling.typical_spread": spread,
-        "scaling.saturation": torch.zeros_like(spread),
-        "scaling.least_range": farthest.clamp(min=1e-30),
-    }
+def member_generators(state: State) -> list[np.random.Generator]:
+    key = crc32(state.stream.encode())
+    return [np.random.default_rng([key, state.seed, member]) for member in state.members]

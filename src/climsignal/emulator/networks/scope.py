@@ -1,19 +1,19 @@
-"""What a network that takes time in place of forcing knows: some years of some scenarios."""
+"""What a model that is driven by time knows: some years of some scenarios."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
 
+from climsignal.data.forcing import AEROSOL_COLUMNS
+from climsignal.emulator.drivers.schedule import Schedule
 from climsignal.emulator.runs import Run
-from climsignal.emulator.state import ForcingYear
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import notify
 
 # Forcing is the same if it agrees to this share of its range in training, or of its size.
 _SAME_IN_RANGE, _SAME_IN_SIZE = 0.02, 1e-3
-_REMEDY = "Use --model default, which responds to forcing."
+_REMEDY = "For other scenarios, fit --model gcnn or default with --forcing."
 
 
 @dataclass(frozen=True)
@@ -39,40 +39,33 @@ class TrainingScope:
             {column: means[:, columns.index(column)].tolist() for column in unseen},
         )
 
-    def check_scenario(self, scenario: str) -> None:
-        if self.scenarios and scenario.casefold() not in map(str.casefold, self.scenarios):
+    def outside(self, schedule: Schedule, inputs: np.ndarray, years: range) -> np.ndarray:
+        """The `years` that were not trained on. Refuses (variant, month, column) inputs that it ignores."""
+        # An fcnn with a greenhouse column knows a scenario by its values. Otherwise there is only the name.
+        by_name = self.model == "gcnn" or set(schedule.columns) <= set(AEROSOL_COLUMNS)
+        known = " and ".join(self.scenarios)
+        if by_name and known and schedule.scenario.casefold() not in map(str.casefold, self.scenarios):
             raise InputError(
-                f"This {self.model} knows only {' and '.join(self.scenarios)}, which it was trained on, and "
-                f"cannot run {scenario}. {_REMEDY}"
+                f"This {self.model} knows only {known}, which it was trained on, and cannot run "
+                f"{schedule.scenario}. {_REMEDY}"
             )
-
-    def note_if_outside(self, year: int) -> None:
-        if not self.first_year <= year <= self.last_year:
+        dates = np.asarray(years)
+        inside = (dates >= self.first_year) & (dates <= self.last_year)
+        for column, series in self.forcing.items():
+            trained = np.array(series, dtype=float)
+            asked = inputs[..., schedule.columns.index(column)].reshape(len(inputs), -1, 12).mean(2)
+            differs = np.abs(asked[:, inside] - trained[dates[inside] - self.first_year]) > tolerance(trained)
+            if differs.any():
+                raise InputError(
+                    f"In {dates[inside][differs.any(0)][0]}, {column} is not what this {self.model} was "
+                    f"trained with ({known}), and it knows no other. {_REMEDY}"
+                )
+        if not inside.all():
             notify(
                 f"This {self.model} was trained on {self.first_year}–{self.last_year}, and knows no other "
                 "years. Those outside are given the date of the nearest, so their climate stops changing."
             )
-
-    def check_year(self, forcing: ForcingYear, columns: Sequence[str]) -> None:
-        """Refuse forcing that the network would ignore."""
-        if forcing.year == self.last_year + 1:
-            self.note_if_outside(forcing.year)
-        if not self.first_year <= forcing.year <= self.last_year:
-            return
-        for column, series in self.forcing.items():
-            known = np.array(series, dtype=float)
-            asked = forcing.inputs[..., columns.index(column)].mean(1)
-            if (np.abs(asked - known[forcing.year - self.first_year]) > tolerance(known)).any():
-                raise InputError(
-                    f"In {forcing.year}, {column} is not what this {self.model} was trained with "
-                    f"({' and '.join(self.scenarios)}), and it knows no other. {_REMEDY}"
-                )
-
-    def clock(self, year: ArrayLike, month: ArrayLike) -> np.ndarray:
-        """(..., 2): the month, and year + month/12, each from -1 to 1."""
-        years_in = np.clip(year, self.first_year, self.last_year) - self.first_year + np.divide(month, 12)
-        shares = np.broadcast_arrays(np.divide(month, 11), years_in / (self.last_year + 1 - self.first_year))
-        return (2 * np.stack(shares, axis=-1) - 1).astype(np.float32)
+        return ~inside
 
 
 def annual_inputs(runs: Sequence[Run]) -> np.ndarray:

@@ -32,6 +32,11 @@ def default_width(cells: Cells) -> int:
     return int(np.clip(8 * round(PAPER_WIDTH / 8 * (len(cells) / _PAPER_CELLS) ** (1 / 3)), 16, PAPER_WIDTH))
 
 
+def place_features(cells: Cells, altitude: np.ndarray) -> Tensor:
+    """(cell, 2): latitude and altitude, within ±1. As in the paper, longitude is left out."""
+    return torch.tensor(np.column_stack([cells.lat / 90, altitude / np.abs(altitude).max(initial=1)])).float()
+
+
 def deepest_divisions(cells: Cells) -> int:
     """Voxels along each side at the deepest level: 30 at 192×288, and in step with the cells' size."""
     return max(2, round(_PAPER_DEEPEST_DIVISIONS * math.sqrt(_PAPER_CELL_AREA / cells.area.mean())))

@@ -1,6 +1,6 @@
-"""Score an emulator on runs that it has not seen."""
+"""Score emulators on runs that they have not seen."""
 
-from climsignal.emulator.scoring.evaluation import evaluate
-from climsignal.emulator.scoring.summary import overall
+from climsignal.emulator.scoring.comparing import compare
+from climsignal.emulator.scoring.evaluation import evaluate, overall
 
-__all__ = ["evaluate", "overall"]
+__all__ = ["compare", "evaluate", "overall"]

@@ -1,25 +1,202 @@
-"""Run every entry that is not done yet, and join their scores."""
+"""Train emulators, or the U-Net with several types of layer, and score them on the same held-out runs."""
 
 import json
-from collections.abc import Sequence
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+import pandas as pd
 import xarray as xr
 
 from climsignal.data.facts import Facts
-from climsignal.data.forcing import TableLike, as_forcing
+from climsignal.data.forcing import AEROSOL_COLUMNS, TableLike, as_forcing
 from climsignal.data.reading import RunsLike, as_ensemble, open_static
 from climsignal.emulator.emulator import Emulator, Names
+from climsignal.emulator.networks.difference import feedback_minus_control
+from climsignal.emulator.networks.gcnn import train_unet
 from climsignal.emulator.networks.layers import LAYERS, has_geometric, layer_name
-from climsignal.emulator.scoring.entries import BASELINES, SCALING, SCORES, run_entry
-from climsignal.emulator.scoring.experiment import MODELS, PLAIN_FCNN, Entry, Experiment
-from climsignal.emulator.scoring.tallies import along
-from climsignal.emulator.training_data import complete_settings
+from climsignal.emulator.networks.training import data_fingerprint
+from climsignal.emulator.runs import FieldReader, Run
+from climsignal.emulator.scoring.evaluation import evaluate
+from climsignal.emulator.scoring.skill import along
+from climsignal.emulator.settings import EmulatorSettings, GcnnSettings, make_settings
+from climsignal.emulator.training_data import RunSet, complete_settings, training_set
+from climsignal.learning.checkpoints import fingerprint
+from climsignal.learning.device import choose_device
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.executor import map_tasks
 from climsignal.runtime.notices import collect_notices, notify
 from climsignal.runtime.progress import track
+
+PLAIN_FCNN = "fcnn-no-dropout"
+MODELS = ("default", "linear", "gcnn", "fcnn", PLAIN_FCNN)
+# At the paper's sizes one entry takes hours, so a comparison is small unless told otherwise.
+SMALL_WIDTHS = {"gcnn": 16, "fcnn": 128}
+SMALL_MINUTES = 2.0
+
+
+class Entry(NamedTuple):
+    """A model or a layer type, and the seed that it is trained from."""
+
+    name: str
+    seed: int
+
+
+@dataclass(frozen=True, eq=False)
+class Experiment:
+    runs: xr.Dataset
+    forcing: pd.DataFrame | None
+    static: xr.Dataset | None
+    settings: EmulatorSettings
+    """As the user gave them, for fcnn, which takes every option but the layer."""
+    data: RunSet
+    held: Sequence[Run]
+    held_out: str
+    """`held` in words."""
+    scenario: str
+    """The one that the layers learn, and gcnn too if there is no forcing table."""
+    members: int
+    layer_steps: int
+    device: str
+
+    @classmethod
+    def plan(
+        cls,
+        runs: xr.Dataset,
+        forcing: pd.DataFrame | None,
+        static: xr.Dataset | None,
+        settings: EmulatorSettings,
+        members: int,
+        layer_steps: int,
+        device: str,
+    ) -> "Experiment":
+        data = training_set(runs, forcing, complete_settings(settings, runs, forcing), static)
+        # A reader that holds nothing yet is light enough to send to a cluster.
+        data = replace(data, reader=FieldReader(runs, data.layout.variables))
+        data = feedback_minus_control(data) if settings.subtracts_controls else data
+        training, held = data.split()
+        if not held.runs:
+            raise InputError("The runs are too short to hold any out. Give more members, or more years.")
+        scenario = min((run.scenario for run in held.runs), key=lambda name: _plainest_first(data, name))
+        words = held.describe(training)
+        return cls(
+            runs, forcing, static, settings, data, held.runs, words, scenario, members, layer_steps, device
+        )
+
+    def fingerprint(self, entry: Entry) -> str:
+        of_data = data_fingerprint(self.data, self.settings)
+        return fingerprint(of_data, entry, self.layer_steps if entry.name not in MODELS else self.members)
+
+    def model_settings(self, name: str) -> EmulatorSettings:
+        given, model = self.settings.model_dump(), name.removesuffix("-no-dropout")
+        changes: dict[str, Any] = {"model": model, "driver": "forcing"}
+        if name != "fcnn":
+            changes["dropout"] = 0.0 if name == PLAIN_FCNN else None
+        if model in SMALL_WIDTHS:
+            changes["width"] = given["width"] or SMALL_WIDTHS[model]
+            changes["max_minutes"] = given["max_minutes"] or (None if given["epochs"] else SMALL_MINUTES)
+        if self.learns_one_scenario(name):
+            changes |= {"aerosol": None, "variables": self.data.layout.variables}
+        return make_settings(**given | changes)
+
+    def learns_one_scenario(self, name: str) -> bool:
+        return name == "gcnn" and self.forcing is None
+
+    def all_runs(self, name: str) -> xr.Dataset:
+        """The runs that a model can take, held out or not."""
+        chosen = (self.runs["scenario"] == self.scenario).values
+        return self.runs.isel(simulation=chosen) if self.learns_one_scenario(name) else self.runs
+
+    def training_runs(self, name: str) -> xr.Dataset:
+        runs = self.all_runs(name)
+        kept = np.ones((runs.sizes["simulation"], runs.sizes["time"]), bool)
+        for run in self.held:
+            kept[runs["simulation"].values == run.label] &= ~np.isin(runs["year"].values, run.years)
+        whole = {run.label for run in self.held} - {run.label for run in self.data.split()[0].runs}
+        mask = xr.DataArray(kept, dims=("simulation", "time"))
+        masked = runs.assign({key: field.where(mask) for key, field in runs.items() if "time" in field.dims})
+        return (runs if whole else masked).drop_sel(simulation=list(whole), errors="ignore")
+
+    def of_scenario(self, scenario: str) -> RunSet:
+        return replace(self.data, runs=[run for run in self.data.runs if run.scenario == scenario])
+
+
+def _plainest_first(data: RunSet, scenario: str) -> tuple[bool, float, str]:
+    """Controls first, as in the paper; then the widest change in forcing, or else the most years."""
+    runs = [run for run in data.runs if run.scenario == scenario]
+    inputs = np.concatenate([run.schedule.between(run.first_year, run.last_year)[0] for run in runs])
+    aerosol = np.isin(runs[0].schedule.columns, AEROSOL_COLUMNS)
+    change = np.ptp(inputs[:, ~aerosol], axis=0).sum() or len(inputs)
+    return bool(np.abs(inputs[:, aerosol]).max(initial=0) > 0.05), -float(change), scenario
+
+
+SCORES = ["mae", "rmse", "mare", "max_ae", "max_are", "crps", "spread_skill"]
+BASELINES = ["persistence", "climatology", "noise_floor"]
+_LAYER_SCORES = ("mae", "max_ae", "mae_of_scaling_alone")
+# The threads of a Dask worker share torch's random numbers, so they take turns.
+_TURN = threading.Lock()
+
+
+def run_entry(experiment: Experiment, task: tuple[Entry, Path | None]) -> xr.Dataset:
+    """`task` is an entry, and a folder for its checkpoints. Notices go in an attribute."""
+    entry, work = task
+    with _TURN, collect_notices() as notices:
+        result = (
+            _model(experiment, entry.name, work) if entry.name in MODELS else _layer(experiment, entry, work)
+        )
+    return result.assign_attrs(notices=json.dumps(notices))
+
+
+def _model(experiment: Experiment, name: str, work: Path | None) -> xr.Dataset:
+    emulator = Emulator(device=experiment.device, **experiment.model_settings(name).model_dump())
+    emulator.fit(experiment.training_runs(name), experiment.forcing, experiment.static, work)
+    # The evaluation knows the years that were trained on, and leaves them out.
+    runs, settings, summary = experiment.all_runs(name), emulator.settings, emulator.model.summary
+    scores = evaluate(emulator, runs, experiment.forcing, experiment.members, settings.seed, importance=False)
+    scores = scores[SCORES].reset_coords(drop=True).sel(predictor=[settings.model, *BASELINES]).drop_attrs()
+    record = emulator.model.record
+    seen = summary.get("training_skill", {})
+    return scores.assign_coords(predictor=[name, *BASELINES]).assign(
+        trained_on=f"{len(record.years)} years of {', '.join(dict.fromkeys(record.scenarios))}",
+        training_mae=("variable", [seen.get(v, {}).get("mae", np.nan) for v in emulator.layout.variables]),
+        width=float(settings.model_dump().get("width") or np.nan),
+        **_effort(summary.get("training", {})),
+    )
+
+
+def _layer(experiment: Experiment, entry: Entry, work: Path | None) -> xr.Dataset:
+    minutes = experiment.settings.model_dump()["max_minutes"]
+    changes = {
+        "layer": entry.name,
+        "seed": entry.seed,
+        "inputs": (),
+        "driver": "time",
+        "max_minutes": minutes,
+    }
+    settings = GcnnSettings.model_validate(experiment.model_settings("gcnn").model_dump() | changes)
+    data, steps = experiment.of_scenario(experiment.scenario), experiment.layer_steps
+    if settings.epochs:
+        steps = min(steps, settings.epochs * data.split()[0].step_count)
+    unet, summary = train_unet(data, settings, choose_device(experiment.device), work, steps)
+    skill = summary["skill"]
+    return xr.Dataset(
+        {
+            **{score: ("variable", [skill[v][score] for v in skill]) for score in _LAYER_SCORES},
+            "weights": sum(weight.numel() for weight in unet.network.parameters()),
+            **_effort(summary["training"]),
+        },
+        {"variable": list(skill)},
+        {"held_out": summary["held_out"], "width": summary["width"]},
+    )
+
+
+def _effort(log: dict[str, Any]) -> dict[str, Any]:
+    numbers = {key: float(log.get(key, np.nan)) for key in ("steps", "epochs", "seconds")}
+    return {**numbers, "stopped_by": log.get("stopped_by", "")}
+
 
 LAYER_STEPS = 500
 _MOST_SEEDS = 100
@@ -38,7 +215,17 @@ def compare(
     scheduler: str | None = None,
     work: str | Path | None = None,
     layer_seeds: int = 1,
-    **settings: Any,
+    *,
+    inputs: Names = (),
+    variables: Names | None = None,
+    aerosol: str | None = None,
+    scenario_map: Mapping[str, str] | None = None,
+    width: int | None = None,
+    epochs: int | None = None,
+    max_minutes: float | None = None,
+    dropout: float | None = None,
+    difference: bool = False,
+    seed: int = 0,
 ) -> xr.Dataset:
     """Train `models` without some of `runs` and score them there; train a gcnn with each of `layers`.
 
@@ -49,7 +236,7 @@ def compare(
     runs
         Monthly runs of one climate model.
     forcing
-        The forcing table, which `default` and `linear` need.
+        The forcing table, which `default` and `linear` need. Without it, `gcnn` learns one scenario.
     static
         Surface altitude and land fraction.
     models
@@ -68,15 +255,32 @@ def compare(
         A folder in which a second call takes up where the first was interrupted.
     layer_seeds
         Seeds that each layer type trains from.
-    **settings
-        Those of `Emulator`.
+    inputs, variables, aerosol, scenario_map, dropout, difference, seed
+        As for `Emulator`.
+    width
+        Of every network. By default, 16 for `gcnn` and 128 for `fcnn`.
+    epochs, max_minutes
+        The bounds on each network's training. By default, 2 minutes for `gcnn` and `fcnn`.
 
     Returns
     -------
     xarray.Dataset
         Model scores along `predictor` and `scenario`, and the `layer_*` variables along `layer`, best first.
     """
-    shared = Emulator(device="cpu", model="fcnn", **settings).settings
+    shared = Emulator(
+        device="cpu",
+        model="fcnn",
+        inputs=inputs,
+        variables=variables,
+        aerosol=aerosol,
+        scenario_map=scenario_map,
+        width=width,
+        epochs=epochs,
+        max_minutes=max_minutes,
+        dropout=dropout,
+        difference=difference,
+        seed=seed,
+    ).settings
     if models is None and layers is None:
         models, layers = _usual_entries(shared.subtracts_controls)
     models, layers = _model_names(models or ()), _layer_names(layers or ())
@@ -96,12 +300,15 @@ def compare(
     experiment = Experiment.plan(runs, table, ground, shared, members, layer_steps, device)
     for name in models:
         complete_settings(experiment.model_settings(name), experiment.all_runs(name), table)
-    if len({run.scenario for run in experiment.data.runs}) > 1 and (layers or "gcnn" in models):
-        notify(f"gcnn knows one scenario, so it is trained and scored on {experiment.scenario} alone.")
+    if len({run.scenario for run in experiment.data.runs}) > 1:
+        if layers:
+            notify(f"As in the paper, the layer types are trained on one scenario, {experiment.scenario}.")
+        if any(map(experiment.learns_one_scenario, models)):
+            notify(f"Without --forcing, gcnn is trained and scored on {experiment.scenario} alone.")
 
     seeds = range(shared.seed, shared.seed + layer_seeds)
     entries = [Entry(name, shared.seed) for name in models]
-    entries += [Entry(name, seed) for seed in seeds for name in layers]
+    entries += [Entry(name, one) for one in seeds for name in layers]
     done = _run_entries(experiment, entries, scheduler, Path(work) if work else None)
     of_models = {name: done[Entry(name, shared.seed)] for name in models}
     parts = [_join_models(experiment, of_models)] if models else []
@@ -162,24 +369,12 @@ def _run_entries(
 def _join_models(experiment: Experiment, entries: dict[str, xr.Dataset]) -> xr.Dataset:
     widest = max(entries.values(), key=lambda entry: entry.sizes["scenario"])
     scores = {name: entry[SCORES].sel(predictor=name, drop=True) for name, entry in entries.items()}
-    scores |= _scalings(entries)
     scores |= {name: widest[SCORES].sel(predictor=name, drop=True) for name in BASELINES}
     training = along(
         "model", {name: entry.drop_dims(["predictor", "scenario", "mode"]) for name, entry in entries.items()}
     )
     joined = along("predictor", scores).merge(training, compat="override", join="exact")
     return joined.assign_attrs(held_out=experiment.held_out, members=experiment.members)
-
-
-def _scalings(entries: dict[str, xr.Dataset]) -> dict[str, xr.Dataset]:
-    """One row if gcnn and fcnn learned the same runs. Else their scalings differ, and each has its own."""
-    found = {
-        f"{name.partition('-')[0]}_{SCALING}": entry[SCORES].sel(predictor=SCALING, drop=True)
-        for name, entry in entries.items()
-        if SCALING in entry["predictor"]
-    }
-    rows = list(found.values())
-    return {SCALING: rows[0]} if rows and rows[0].equals(rows[-1]) else found
 
 
 def _join_layers(done: dict[Entry, xr.Dataset], names: Sequence[str], seeds: range) -> xr.Dataset:

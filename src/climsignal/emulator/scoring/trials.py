@@ -167,10 +167,8 @@ def _check_comparable(emulator: Emulator, runs: xr.Dataset) -> None:
     if (cells := runs["area"].size) != len(emulator.layout.cells):
         notify(
             f"The runs have {cells:,} cells, and are regridded to the emulator's "
-            f"{len(emulator.layout.cells):,}. Unless theirs are much finer, that smooths their weather."
+            f"{len(emulator.layout.cells):,}. Unless theirs are much finer, that smooths their variability."
         )
     check_prepared_alike(runs, emulator.layout, emulator.settings)
-    if STRATOSPHERIC in runs and not emulator.settings.aerosol and emulator.settings.driver != "time":
-        notify(
-            f"{STRATOSPHERIC} in the runs is not used: this emulator takes its inputs from the table alone."
-        )
+    if STRATOSPHERIC in runs and not emulator.settings.aerosol:
+        notify(f"{STRATOSPHERIC} in the runs is not used: the emulator was fitted without it.")

@@ -86,10 +86,14 @@ class Copula:
         return part, Copula(self._on_device.along("place", places), self._device)
 
 
+class YearByYear(Protocol):
+    def advance(self) -> Tensor: ...
+
+
 class Reader:
     """Gives the years of `Realisations` in order. Several may read the same, which are then drawn once."""
 
-    def __init__(self, realisations: "Realisations", queues: list[deque[Tensor]] | None = None) -> None:
+    def __init__(self, realisations: YearByYear, queues: list[deque[Tensor]] | None = None) -> None:
         self.realisations, self._unread = realisations, deque[Tensor]()
         self._queues = [] if queues is None else queues
         self._queues.append(self._unread)

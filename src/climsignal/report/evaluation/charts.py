@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
-from climsignal.emulator.scoring.series import NINO34
+from climsignal.emulator.scoring.behaviour import NINO34
 from climsignal.report.evaluation.labels import (
     colours,
     in_words,

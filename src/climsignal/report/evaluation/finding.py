@@ -14,26 +14,26 @@ _FAIR_SPREAD = (0.9, 1.1)
 def finding(result: xr.Dataset, pooled: xr.Dataset) -> str:
     """What was scored; the main variable's errors; every variable's CRPS and spread; and variability."""
     main, first = main_variable(result), result.isel(scenario=0)
-    lines = (_scope(result), _errors(pooled, main), _crps(pooled), _spread(pooled), _weather(first, main))
+    lines = (_scope(result), _errors(pooled, main), _crps(pooled), _spread(pooled), _variability(first, main))
     return "\n".join(filter(None, lines))
 
 
 def _scope(result: xr.Dataset) -> str:
     columns = (names(result, key) for key in ("scenario", "real_members", "years"))
     scored = " and ".join(
-        f"{count} run{'s' * (count > 1)} of {scenario_name(scenario)} ({years})"
+        f"{_counted(count, 'run')} of {scenario_name(scenario)} ({years})"
         for scenario, count, years in zip(*columns, strict=True)
     )
     if result.sizes["scenario"] > MOST_SHOWN:
         models = len(set(names(result, "climate_model")))
-        scored = f"{int(result['real_members'].sum())} runs of {models} climate model{'s' * (models > 1)}"
+        scored = f"{int(result['real_members'].sum())} runs of {_counted(models, 'climate model')}"
     line = f"The {result.attrs['model']} emulator was scored on {scored}"
     if result.attrs["held_out"] == "yes":
         line += ", held out from its training."
     else:
         line += ". It was trained on these very years, so the scores are not held-out, and flatter it."
     if outside := int(result["extrapolated"].sum()):
-        line += f" The scores include {outside} year{'s' * (outside > 1)} outside what training covered."
+        line += f" The scores include {_counted(outside, 'year')} outside what training covered."
     return line
 
 
@@ -44,9 +44,10 @@ def _errors(pooled: xr.Dataset, variable: str) -> str:
         errors = pooled["mae"].sel(variable=variable, mode=mode).to_series()
         if not math.isfinite(errors[model]):
             return "not finite"
-        known = errors.reindex(["scaling_alone", *["linear"] * (model == "default"), *others]).dropna()
+        known = errors.drop(model).reindex(["linear", "unet_alone", "scaling_alone", *others]).dropna()
         listed = ", ".join(f"{in_words(name)} {error:#.3g}" for name, error in known.items())
-        return f"{errors[model]:#.3g}" + f" {units}" * (units != UNITLESS) + f" ({listed})" * bool(listed)
+        size = f"{errors[model]:#.3g}" if units == UNITLESS else f"{errors[model]:#.3g} {units}"
+        return f"{size} ({listed})" if listed else size
 
     return (
         f"Its mean absolute error in {pooled.attrs.get('time_step', 'monthly')} {_words(variable)} is "
@@ -64,7 +65,7 @@ def _crps(pooled: xr.Dataset) -> str:
 
     if not ratios(model):
         return ""
-    beside = model == "default" and "linear" in pooled["predictor"]
+    beside = model != "linear" and "linear" in pooled["predictor"]
     line = f"Its CRPS, where a perfect emulator scores 1: {ratios(model)}."
     return line + (f" The linear emulator's: {ratios('linear')}." if beside else "")
 
@@ -87,7 +88,7 @@ def _spread(pooled: xr.Dataset) -> str:
     )
 
 
-def _weather(result: xr.Dataset, variable: str) -> str:
+def _variability(result: xr.Dataset, variable: str) -> str:
     sizes = {"monthly cell values": result["monthly_sd"].sel(variable=variable)} if is_monthly(result) else {}
     sizes |= {
         "annual cell values": result["annual_sd"].sel(variable=variable),
@@ -102,6 +103,10 @@ def _weather(result: xr.Dataset, variable: str) -> str:
         f"In {scenario}, the ratio of emulated to simulated standard deviation of "
         f"{_words(variable)} is {listed}."
     )
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def _words(variable: str) -> str:

@@ -42,4 +42,4 @@ def colours(result: xr.Dataset) -> dict[str, str]:
 
 def in_words(name: str) -> str:
     """The runs are called simulated, since they may be synthetic."""
-    return "simulated" if name == "real" else name.replace("_", " ")
+    return {"real": "simulated", "unet_alone": "U-Net alone"}.get(name, name.replace("_", " "))

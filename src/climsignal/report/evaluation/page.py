@@ -17,10 +17,18 @@ from climsignal.report.maps import Atlas, MapPanel
 from climsignal.report.names import scenario_name
 from climsignal.report.page import Report
 
-_WEATHER = {
+_ANOMALIES = {
     "members": "Internal variability is each member's departure from the mean of the members.",
     "years": "With too few runs, a cell's internal variability is each step's change from a year before, "
     "divided by √2, and an index's is its departure from a smooth trend. Emulated members are treated alike.",
+}
+_ONE_STEP = (
+    "One step ahead, given the simulated steps before. Persistence keeps the last step's departure from "
+    "climatology. These errors can lie below the noise floor, and say little about a long run."
+)
+_PARTS = {
+    "unet_alone": "The U-Net alone is the paper's network, with no memory beyond a month.",
+    "scaling_alone": "Scaling alone is the mean climate, with no network.",
 }
 
 
@@ -52,15 +60,12 @@ def evaluation_report(result: xr.Dataset, outlines: Mapping[str, Any] | None = N
 
 
 def _scores(report: Report, pooled: xr.Dataset) -> None:
-    scaling = (
-        " Scaling alone is the model without its network: each cell's monthly climatology and trend in the "
-        "training runs."
-    ) * ("scaling_alone" in pooled["predictor"])
+    parts = [words for name, words in _PARTS.items() if name in pooled["predictor"]]
     report.section(
         "Scores",
         "Means are by area, over the cells where a variable has values. Lower is better, but for spread over "
         "skill, which should be 1. The noise floor is what a perfect emulator would score, as the "
-        "simulated members' differences show it: weather that no forcing predicts.",
+        "simulated members' differences show it: internal variability that no forcing predicts.",
     )
     report.table(
         tables.scores(pooled, tables.ENSEMBLE_SCORES),
@@ -72,13 +77,12 @@ def _scores(report: Report, pooled: xr.Dataset) -> None:
         tables.scores(pooled.sel(mode="free"), tables.PAPER_ERRORS),
         "Running freely, from forcing alone: mean and largest absolute error (MAE, MaxAE), and the same "
         "relative to the simulated value where that is not zero (MARE, MaxARE). Climatology is the mean "
-        "for the time of year over the other years that are scored." + scaling,
+        "for the time of year over the other years that are scored.",
         "free-errors",
     )
     report.table(
         tables.scores(pooled.sel(mode="one_step"), tables.PAPER_ERRORS),
-        "One step ahead, given the simulated steps before. Persistence keeps the last step's departure from "
-        "climatology. These errors can lie below the noise floor, and say little about a long run.",
+        " ".join([_ONE_STEP, *parts]),
         "one-step-errors",
     )
 
@@ -91,7 +95,7 @@ class _Scenario:
         present = result["late_map"].sel(source="real").notnull().any(result["area"].dims).values
         self._result = result.isel(year=slice(first, last + 1), variable=present)
         self._report, self._atlas, self._suffix = report, atlas, suffix
-        self._model, self._members = result.attrs["model"], result.attrs["members"]
+        self._model = result.attrs["model"]
         self._steps = "monthly" if is_monthly(result) else "annual"
 
     def _text(self, key: str) -> str:
@@ -129,12 +133,10 @@ class _Scenario:
         if early:
             caption = f"Change from {early} to {late}, and the error of the mean map of {late}."
             self._maps("forced-response", panels.forced_response, caption)
-            caption = "Root-mean-square size of those maps. The noise floor is what weather alone leaves."
+            caption = "Root-mean-square size of those maps. The noise floor is what variability leaves."
             self._table("forced-response-errors", tables.forced_response(result), caption)
 
     def calibration(self) -> None:
-        if self._members == 1:
-            return
         self._section("spread")
         self._figure(
             "rank-histograms",
@@ -153,7 +155,7 @@ class _Scenario:
         result = self._result
         if result["annual_sd"].isnull().all():
             return
-        self._section("variability", _WEATHER[self._text("weather_from")])
+        self._section("variability", _ANOMALIES[self._text("variability_from")])
         caption = "Internal variability. SD is standard deviation; those of cells are averaged by area."
         self._table("variability", tables.variability(result), caption)
         caption = (
@@ -178,11 +180,13 @@ class _Scenario:
 
     def values(self) -> None:
         result, model = self._result, self._model
+        year = int(result["year"][-1])
+        date = f"January {year}" if is_monthly(result) else year
         self._section(f"single {step_word(result)}s")
         self._maps(
             "january",
             panels.january,
-            f"{'January ' * is_monthly(result)}{int(result['year'][-1])}, running freely: the mean of the "
+            f"{date}, running freely: the mean of the "
             f"{model} emulator's members, their standard deviation, and that mean minus one simulated run.",
         )
         caption = f"The runs' values against the {model} emulator's, in cells and times drawn by area."

@@ -22,7 +22,7 @@ def forced_response(result: xr.Dataset) -> Iterator[MapPanel]:
             error = late.sel(source=name) - late.sel(source="real")
             yield MapPanel(
                 error,
-                f"{name.capitalize()} minus simulated",
+                f"{_model(name)} minus simulated",
                 with_units(result, variable, "Error in late"),
                 colours,
             )
@@ -53,4 +53,9 @@ def january(result: xr.Dataset) -> Iterator[MapPanel]:
 
 
 def _source(name: str) -> str:
-    return "Simulated" if name == "real" else f"{name.capitalize()} emulator"
+    return "Simulated" if name == "real" else f"{_model(name)} emulator"
+
+
+def _model(name: str) -> str:
+    """`gcnn` and `fcnn` are initials."""
+    return name.upper() if name.endswith("cnn") else name.capitalize()

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from climsignal.emulator.scoring.series import NINO34
+from climsignal.emulator.scoring.behaviour import NINO34
 from climsignal.report.evaluation.labels import in_words, is_monthly, names, step_word, with_units
 
 PAPER_ERRORS = {"mae": "MAE", "mare": "MARE", "max_ae": "MaxAE", "max_are": "MaxARE", "rmse": "RMSE"}

@@ -3,8 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from climsignal.emulator.networks import months
-from climsignal.emulator.networks.months import MonthStream
+from climsignal.emulator.networks import training
+from climsignal.emulator.networks.training import MonthStream
+from climsignal.emulator.networks.trend import Trend
 
 
 @pytest.fixture(scope="module")
@@ -16,7 +17,7 @@ def dated(simulate, gather):
 
 
 def test_an_epoch_gives_each_month_once_and_reads_each_piece_once(dated, monkeypatch):
-    monkeypatch.setattr(months, "_POOL_BYTES", 1)
+    monkeypatch.setattr(training, "_POOL_BYTES", 1)
     reads = []
 
     class Counted(type(dated)):
@@ -24,7 +25,9 @@ def test_an_epoch_gives_each_month_once_and_reads_each_piece_once(dated, monkeyp
             reads.append(last_year + 1 - first_year)
             return super().read(run, first_year, last_year)
 
-    stream = MonthStream(Counted(dated.layout, dated.runs, dated.reader, dated.driver))
+    stream = MonthStream(
+        Counted(dated.layout, dated.runs, dated.reader, dated.driver), Trend.fit(dated, (2020, 2033))
+    )
     epoch = [stream[place] for place in stream.epoch(np.random.default_rng(0))]
     numbers = [12 * month.year + month.month for month in epoch]
     assert sorted(numbers) == sorted([*range(12 * 2020 + 1, 12 * 2034), *range(12 * 2022 + 1, 12 * 2026)])
@@ -37,7 +40,7 @@ def test_an_epoch_gives_each_month_once_and_reads_each_piece_once(dated, monkeyp
 
 @pytest.mark.parametrize("count", [12, 48, 1000])
 def test_a_sample_spreads_over_the_calendar_and_the_years_without_repeats(dated, count):
-    sample = MonthStream(replace(dated, runs=dated.runs[:1])).sample(count)
+    sample = MonthStream(replace(dated, runs=dated.runs[:1]), Trend.fit(dated, (2020, 2033))).sample(count)
     dates = [(month.year, month.month) for month in sample]
     assert len(set(dates)) == len(dates) == min(count, 14 * 12 - 1)
     assert len({month for _, month in dates}) == 12 and len({year for year, _ in dates}) >= 12
