@@ -9,7 +9,7 @@ import xarray as xr
 from captum.attr import LRP
 from torch import Tensor, nn
 
-from benchmarks.harness import Comparison, Timing, measure, of_matrix_peak, target
+from benchmarks.harness import Comparison, Timing, measure, of_matrix_peak
 from climsignal.indicator.explaining.relevance import attribute
 from climsignal.indicator.indicator import Indicator
 from climsignal.indicator.networks import Head, NetworkEnsemble, class_centres, encode_years
@@ -123,8 +123,8 @@ def run() -> list[Comparison]:
     errors = f"held-out error {default_error:.1f} years against {barnes_error:.1f} (synthetic)"
     rate = of_matrix_peak(4 * maps.numel() * NETWORKS * paper.UNITS, ours.seconds)
     return [
-        Comparison(f"{NETWORKS} networks, `barnes2020`, {size}", barnes, loop, target(8, 4), closeness),
-        Comparison(f"{NETWORKS} networks, default recipe, same maps", default, loop, target(60, 30), errors),
+        Comparison(f"{NETWORKS} networks, `barnes2020`, {size}", barnes, loop, 4, closeness),
+        Comparison(f"{NETWORKS} networks, default recipe, same maps", default, loop, 30, errors),
         Comparison(
             f"LRP-ε, {len(maps)} maps × {NETWORKS} networks", ours, captum, 5, f"within {gap:.0e}", rate
         ),
