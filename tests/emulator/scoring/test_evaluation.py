@@ -246,9 +246,9 @@ def test_memory_does_not_grow_with_the_years(quickly, runs, monkeypatch):
         (lambda runs: prepare(runs, annual=True), "are annual means"),
         (
             lambda runs: runs.assign(
-                tas=(runs["tas"] - runs["tas"].mean("time")).assign_attrs(units="K", anomaly="1961:1990")
+                tas=(runs["tas"] - runs["tas"].mean("time")).assign_attrs(units="K", anomaly="2030:2031")
             ),
-            "`anomaly` 1961:1990",
+            "`anomaly` 2030:2031",
         ),
         (lambda runs: runs.assign(pr=runs["pr"].assign_attrs(units="m/s")), "pr is in 'm/s'"),
         (

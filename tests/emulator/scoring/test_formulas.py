@@ -102,7 +102,7 @@ def test_variability_recovers_a_planted_process_under_trend_and_seasons(members,
     assert found["correlation_map"].item() == pytest.approx(-0.6 * 1.25 / 1.75**0.5, abs=0.01)
 
 
-@pytest.mark.parametrize(("drawn", "share"), [(1, 1 / 3), (12, 1 / 3 + 1 / 12)])
+@pytest.mark.parametrize(("drawn", "share"), [(2, 1 / 3 + 1 / 2), (12, 1 / 3 + 1 / 12)])
 def test_the_floor_of_the_late_map_is_the_standard_error_of_white_noise(drawn, share):
     years, rng = list(range(50)), np.random.default_rng(5)
     tally = ResponseTally(SimpleNamespace(layout=layout_of(80, 160, "tas"), years=years, counts=[3] * 50))
