@@ -5,7 +5,7 @@ import pytest
 import xarray as xr
 
 from benchmarks.attribution import projection_errors, projection_scores
-from climsignal import Emulator, InputError, SyntheticEarth, attribute, synthetic_forcing
+from climsignal import Emulator, InputError, SyntheticEarth, assess, attribute, synthetic_forcing
 from climsignal.data.facts import Facts
 from climsignal.sphere.cells import regular_grid
 from climsignal.synthetic.models import MODELS, SyntheticModel
@@ -98,3 +98,33 @@ def test_real_models_that_are_left_out_are_projected_better(shared_data):
     errors = projection_errors(shared_data, 1, ["ssp245"], slice(None, None, 3), draws=4)
     scores = projection_scores(errors, "model").loc["ssp245"]
     assert len(errors) > 12 and scores["ratio"] <= 0.8 and scores["members_hold"] >= 0.8
+
+
+def test_a_study_constrains_its_pathways_or_takes_a_saved_emulator(shared_data, tmp_path):
+    record, few = shared_data / "warming/igcc_observed.csv", Emulator.load("builtin:cmip6")
+    few = few.select(few.climate_models[::4])
+    few.constrain(record).save(tmp_path / "saved")
+    sources = {
+        "plain": {"emulator": "few"},
+        "key": {"emulator": "few", "constrain": str(record)},
+        "saved": {"emulator": str(tmp_path / "saved")},
+    }
+    study = {
+        "years": [2015, 2060],
+        "base": [2015, 2024],
+        "reference": "plain",
+        "members": 6,
+        "pathway": [{"name": name, "scenario": "ssp245", **keys} for name, keys in sources.items()],
+        "goal": [
+            {
+                "name": "Warming",
+                "variable": "tas",
+                "period": [2041, 2060],
+                "threshold": "change",
+                "fails_above": 1.0,
+            }
+        ],
+    }
+    margins = assess(study, {"few": few})["margin"]
+    np.testing.assert_allclose(margins.sel(pathway="key"), margins.sel(pathway="saved"), atol=1e-4)
+    assert margins.sel(pathway="key").std() < 0.9 * margins.sel(pathway="plain").std()

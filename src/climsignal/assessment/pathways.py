@@ -148,12 +148,17 @@ def open_pathways(study: Study, inputs: StudyInputs, device: str) -> list[OpenPa
 
     opened: list[OpenPathway] = []
     scenarios: dict[tuple, Scenario] = {}
+    constrained: dict[tuple, Emulator] = {}  # Once each, or pathways would differ by their constraints.
     for pathway in study.pathway:
         with at(study.place(pathway)):
             if pathway.files:
                 opened.append(_from_files(pathway, study, inputs))
             else:
                 origin = inputs.get(str(pathway.emulator), load)
+                if pathway.constrain:
+                    if (key := (id(origin), pathway.constrain)) not in constrained:
+                        constrained[key] = _constrained(origin, pathway, inputs)
+                    origin = constrained[key]
                 opened.append(_emulated(pathway, study, inputs, origin, scenarios))
     cells = next((pathway for pathway in opened if pathway.origin), opened[study.reference_position]).cells
     members = member_numbers(
@@ -194,6 +199,15 @@ def _one_scenario(runs: xr.Dataset, scenario: str | None) -> xr.Dataset:
     return runs
 
 
+def _constrained(origin: Any, pathway: Pathway, inputs: StudyInputs) -> "Emulator":
+    if not hasattr(origin, "constrain"):
+        raise InputError(f'"{pathway.emulator}" is no emulator of climate models. Leave out constrain.')
+    record, scenario = inputs.get(str(pathway.constrain), Path), str(pathway.scenario)
+    if origin.knows_scenarios or not pathway.forcing:
+        return origin.constrain(record)
+    return origin.constrain(record, inputs.forcing(pathway.forcing, scenario), scenario)
+
+
 def _emulated(
     pathway: Pathway, study: Study, inputs: StudyInputs, origin: Any, scenarios: dict[tuple, Scenario]
 ) -> OpenPathway:
@@ -202,7 +216,7 @@ def _emulated(
         raise InputError(f'"{pathway.emulator}" holds runs. Name it as files, and not as emulator.')
     name = str(pathway.scenario)
     forcing = inputs.forcing(pathway.forcing, name) if pathway.forcing else None
-    if forcing is None and not str(getattr(origin, "name", "")).startswith("builtin:"):
+    if forcing is None and not getattr(origin, "knows_scenarios", False):
         raise InputError('This emulator needs a table. Add forcing = "FILE.csv", or use a built-in one.')
     members = np.arange(study.members)
     if isinstance(origin, SyntheticEarth) and forcing is not None:

@@ -477,6 +477,11 @@ class Emulator:
         return dict(zip(self.climate_models, self._weights, strict=True))
 
     @property
+    def knows_scenarios(self) -> bool:
+        """Whether it runs the standard scenarios with no table, as one made from a built-in does."""
+        return bool(self._builtin) or all(model.driver.history is None for model in self.models)
+
+    @property
     def members_hold_error(self) -> bool:
         """Whether each member has its own draw of the error unasked, so that their spread is all of it."""
         return all(model.response.members_hold_error for model in self.models)

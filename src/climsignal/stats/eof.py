@@ -44,7 +44,8 @@ def randomised_eofs(samples: np.ndarray, count: int) -> np.ndarray:
     `count` comes within ten of the rank.
     """
     width = min(count + _OVERSAMPLING, *samples.shape)
-    patterns = _subspace_iteration(samples, width, _ITERATIONS, np.random.default_rng(0))
+    scores = np.random.default_rng(0).standard_normal((len(samples), width)).astype(samples.dtype)
+    patterns = _subspace_iteration(samples, scores, _ITERATIONS)
     return np.linalg.svd(patterns, full_matrices=False)[0].T[:count]
 
 
@@ -53,15 +54,14 @@ def eof_subspace(samples: np.ndarray, count: int, random: np.random.Generator) -
 
     It is quicker than `randomised_eofs`, and exact when `count` is at least the number of samples.
     """
-    patterns = samples.T if count >= len(samples) else _subspace_iteration(samples, count, 1, random)
+    patterns = samples.T
+    if count < len(samples):
+        patterns = _subspace_iteration(samples, random.standard_normal((len(samples), count), np.float32), 1)
     return qr(patterns, mode="economic", check_finite=False)[0]
 
 
-def _subspace_iteration(
-    samples: np.ndarray, width: int, iterations: int, random: np.random.Generator
-) -> np.ndarray:
-    """(place, width) patterns that tend to the span of the leading EOFs (Halko et al. 2011)."""
-    scores = random.standard_normal((len(samples), width)).astype(samples.dtype)
+def _subspace_iteration(samples: np.ndarray, scores: np.ndarray, iterations: int) -> np.ndarray:
+    """From random (sample, width) `scores`, patterns near the leading EOFs (Halko et al. 2011)."""
     for _ in range(iterations):
         scores = qr(samples @ (samples.T @ scores), mode="economic", check_finite=False)[0]
     return samples.T @ scores

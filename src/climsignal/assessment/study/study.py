@@ -43,6 +43,8 @@ class Pathway(Table):
     forcing: Text | None = None
     scenario: Text | None = None
     climate_models: Texts = ()
+    constrain: Text | None = None
+    """An observed record of global temperature, to constrain an emulator of many climate models."""
     schedule: InjectionSchedule | None = None
     controller: Controller | None = None
     start: Year | None = None
@@ -56,6 +58,8 @@ class Pathway(Table):
             raise ValueError(
                 "Real runs cannot be given forcing, a schedule or a controller. Use an emulator."
             )
+        if self.files and self.constrain:
+            raise ValueError("Real runs cannot be constrained. Use an emulator.")
         if self.emulator and not self.scenario:
             raise ValueError('An emulator needs scenario, such as "ssp245" or a name in its forcing table.')
         if self.schedule and self.controller:
@@ -82,7 +86,8 @@ class Pathway(Table):
         if self.files:
             return f"Runs from {', '.join(self.files)}" + (f" ({self.scenario})" if self.scenario else "")
         added = f", plus {self.intervention.describe()}" if self.intervention else ""
-        return f"Emulated scenario “{self.scenario}”{added}"
+        constrained = f", constrained by {self.constrain}" if self.constrain else ""
+        return f"Emulated scenario “{self.scenario}”{constrained}{added}"
 
 
 class StrategySearch(Table):
