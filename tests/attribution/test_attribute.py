@@ -168,6 +168,29 @@ def test_what_cannot_be_attributed_is_refused(series, builtin, spoil, options, t
         attribute(spoil(series), **{"emulator": builtin} | options)
 
 
+def test_a_variable_is_chosen_by_the_name_in_its_file(shared_data, builtin):
+    record = next(shared_data.glob("observed/BEST*"))
+    xr.testing.assert_equal(*(attribute(record, emulator=builtin, variables=name) for name in ("st", None)))
+
+
+@pytest.mark.parametrize("months", [[""], range(1, 13)])
+def test_berkeley_earths_text_is_read_with_air_over_sea_ice(series, builtin, tmp_path, months):
+    def block(factor):
+        heading = "Month,  Anomaly, Unc." if months[0] else "Annual Anomaly, Annual Unc."
+        rows = (f"  {int(y)}  {m}  {factor * x:.5f}  0.1  NaN\r\n" for y, x in series.values for m in months)
+        return f"% Year, {heading}, Five-year Anomaly\r\n \r\n{''.join(rows)} \r\n"
+
+    file = tmp_path / "Land_and_Ocean.txt"
+    file.write_bytes(
+        f"% Land-surface and ocean, °C\r\n{block(1)}% Water below sea ice\r\n{block(0.8)}".encode("latin-1")
+    )
+    found, expected = (attribute(each, emulator=builtin)["attributed"].values for each in (file, series))
+    np.testing.assert_allclose(found, expected, atol=1e-3)
+    file.write_text(f"% The land-surface average\n{block(1.4)}")
+    with pytest.raises(InputError, match="land alone"):
+        attribute(file, emulator=builtin)
+
+
 def test_countries_are_no_global_temperature(shared_data, builtin):
     with pytest.raises(InputError, match="do not surround the globe"):
         attribute(shared_data / "observed/countries.nc", emulator=builtin)

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from climsignal.data.assessed import PREINDUSTRIAL
@@ -31,6 +33,7 @@ _LEVELS, _MOST_YEARLY_CHANGE = ((-3, 23), (270, 296)), 0.3
 _LEAST_CORRELATION = 0.7
 _VALUES_A_READ = 2**23
 
+_BERKELEY_HEADING = re.compile(r"^% *Year, +(?:(Month), +|Annual )Anomaly,", re.MULTILINE)
 _REALISATION = re.compile(r"reali[sz]ation[\W_]*\d+", re.IGNORECASE)
 _COVERAGE_COLUMN = re.compile(r"coverage[\W_]*unc.*", re.IGNORECASE)
 _GLOBAL = re.compile(r"all|glob(e|al)?([\W_]*mean)?|world|earth|gmst|gsat|gmt", re.IGNORECASE)
@@ -71,10 +74,13 @@ def read_records(given: RunsLike, variable: str | None = None) -> list[Temperatu
     """One for each run in each item of a list, except that realisations of one record are joined."""
     ensembles: dict[object, list[TemperatureRecord]] = {}
     for item in given if isinstance(given, list | tuple) else [given]:
-        data = as_ensemble(item)
-        if isinstance(item, str | Path) and data.sizes["simulation"] == 1:
-            data = data.assign_coords(simulation=[Path(item).stem])
-        for record in _records(data, variable):
+        table = _berkeley_table(Path(item)) if isinstance(item, str | Path) else None
+        data = as_ensemble(item, variable) if table is None else as_ensemble(table)
+        if isinstance(item, str | Path):
+            stem, runs = Path(item).stem, data["simulation"].values.tolist()
+            runs = [f"{stem} {run}" if run.isdecimal() else run for run in runs]
+            data = data.assign_coords(simulation=runs if len(runs) > 1 else [stem])
+        for record in _records(data):
             ensembles.setdefault(record.ensemble or id(record), []).append(record)
     records = [record for members in ensembles.values() for record in _joined(members)]
     if not records:
@@ -86,14 +92,34 @@ def read_records(given: RunsLike, variable: str | None = None) -> list[Temperatu
     ]
 
 
-def _records(data: xr.Dataset, variable: str | None) -> Iterator[TemperatureRecord]:
+def _berkeley_table(path: Path) -> pd.DataFrame | None:
+    """The anomalies of a text file of Berkeley Earth's, whose headings are in comments. Else None.
+
+    It has two versions, and the first takes the air's temperature over sea ice, as the models do.
+    """
+    if path.suffix.lower() != ".txt" or not path.is_file():
+        return None
+    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    if not (heading := _BERKELEY_HEADING.search(text)):
+        return None
+    if "land-surface" in text.lower() and not re.search("ocean|sea ice", text, re.IGNORECASE):
+        raise InputError(f"{path} is of the land alone. Give Berkeley Earth's Land_and_Ocean record.")
+    dates = ["year", "month"] if heading[1] else ["year"]
+    rows = [line.split() for line in text[heading.end() :].splitlines()[1:] if line.strip()]
+    table = pd.DataFrame([row[: len(dates) + 1] for row in takewhile(lambda row: row[0][0] != "%", rows)])
+    if table.shape[1] != len(dates) + 1:
+        raise InputError(f"{path} has no rows under its heading `{heading[0]}`. Download it again.")
+    return table.set_axis([*dates, "anomaly"], axis=1)
+
+
+def _records(data: xr.Dataset) -> Iterator[TemperatureRecord]:
     source, facts = str(data["simulation"].values[0]), Facts.of(data)
     if "season" in data.attrs:
         raise InputError(f"{source} holds {data.attrs['season']} means. Give annual or monthly means.")
     if data["year"].min() < PREINDUSTRIAL[0] <= data["year"].max():
         notify(f"Left out the years of {source} before {PREINDUSTRIAL[0]}.")
         data = data.isel(time=data["year"].values >= PREINDUSTRIAL[0])
-    names = _temperature_names(data, variable, source)
+    names = _temperature_names(data, source)
     coverage = [name for name in map(str, data) if _COVERAGE_COLUMN.fullmatch(name)]
     data = _global_region(data[names + coverage], source)
     cells = Cells.of(data)
@@ -120,13 +146,9 @@ def _records(data: xr.Dataset, variable: str | None) -> Iterator[TemperatureReco
         yield TemperatureRecord(run, years, values, error, cells, shares, facts, ensemble, len(names))
 
 
-def _temperature_names(data: xr.Dataset, asked: str | None, source: str) -> list[str]:
+def _temperature_names(data: xr.Dataset, source: str) -> list[str]:
     """The variable that holds the record, or one for each of its realisations."""
     held = [str(name) for name, field in data.items() if "time" in field.dims]
-    if asked:
-        named = [name for name in held if name.casefold() == asked.casefold()]
-        # The reader gives some variables a standard name.
-        return named or [name for name in map(str, as_ensemble(data, asked)) if name in held]
     if len(held) == 1:
         return held
     if realisations := list(filter(_REALISATION.fullmatch, held)):
@@ -252,6 +274,6 @@ def _joined(members: list[TemperatureRecord]) -> list[TemperatureRecord]:
     if np.median(np.corrcoef(np.diff(series))[0, 1:]) < _LEAST_CORRELATION:
         return members
     notify(f"{first.name} and {len(members) - 1} more are taken as realisations of one record.")
-    name = first.ensemble[0] or first.name
+    name = re.sub(r"[\W_]*\d+$", "", first.name) or first.name
     error = first.error + np.cov(series.T)
     return [replace(first, name=name, values=series.mean(0), error=error, realisations=len(members))]

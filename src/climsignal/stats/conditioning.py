@@ -139,7 +139,7 @@ class Posterior:
     def transform(self, inflation: float = 1.0) -> np.ndarray:
         """(new member, member): combinations whose weighted mean and covariance are the posterior's.
 
-        It is the symmetric ensemble transform (Hunt et al. 2007), which moves each member least. The prior
+        It is the symmetric ensemble transform, which moves each member least. The prior
         must have one signal and no scaling.
         """
         departures = (self._root() @ self.prior.directions[..., 0])[:-1] / np.sqrt(self.prior.mean)
