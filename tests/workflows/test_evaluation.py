@@ -115,15 +115,15 @@ def test_aerosol_that_was_never_learned_is_refused(glens):
 
 
 def test_the_papers_gcnn_is_scored_with_its_parts_and_inputs(glens, tmp_path):
-    emulator = fit(glens, "control.003", model="gcnn", driver="time", width=4, epochs=1)
-    runs = open_ensemble(files(glens, "control.002")).sel(time=slice("2018", "2023"))
+    emulator = fit(glens, "control.002", model="gcnn", driver="time", width=8, epochs=1)
+    runs = open_ensemble(files(glens, "control.001")).sel(time=slice("2026", "2031"))
     assert "U-Net alone" in evaluate_ensemble(emulator, runs, None, tmp_path / "out").finding
     result = xr.load_dataset(tmp_path / "out" / "results.nc").isel(scenario=0)
     mae = result["mae"].sel(variable="TSA").to_series()
     assert result["crps"].sel(predictor="gcnn", variable="TSA") < 0.9 * mae["gcnn", "free"]
     assert mae["scaling_alone", "one_step"] == pytest.approx(mae["gcnn", "free"], rel=0.02)
     assert abs(mae["gcnn", "one_step"] - mae["unet_alone", "one_step"]) > 1e-3
-    assert result["year"][result["extrapolated"]].values.tolist() == [2022, 2023]
+    assert result["year"][result["extrapolated"]].values.tolist() == [2030, 2031]
     assert {"month", "latitude", "altitude", "time", "previous months"} <= set(result["input"].values)
     assert (result["mae_without_input"] != result["mae_with_input"]).sel(input="latitude").all()
 
