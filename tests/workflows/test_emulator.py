@@ -86,7 +86,7 @@ def test_bad_requests_are_refused_and_leave_nothing(run, model, tmp_path):
     out = tmp_path / "run.nc"
     refusals = {
         "no scenario 'ssp999'": run(out, scenario="ssp999"),
-        ".nc or .zarr": run(tmp_path / "run.txt"),
+        ".nc, .zarr or .csv": run(tmp_path / "run.txt"),
         "0 members": run(out, "--members", 0),
         "not a saved model": run(out, folder=tmp_path),
         "GiB free": run(out, "--members", 100_000, "--hold-forcing", 2050, years="2030:9000"),

@@ -22,7 +22,6 @@ from climsignal.assessment.members import POOLED, WITH_ERRORS, Variant, summaris
 from climsignal.assessment.pathways import OpenPathway
 from climsignal.assessment.plan import StudyPlan
 from climsignal.assessment.sample import MemberSample
-from climsignal.assessment.sources import evenly
 from climsignal.assessment.study.goal import COUNTS
 from climsignal.assessment.study.intervention import METRICS
 from climsignal.assessment.study.values import span_length
@@ -31,6 +30,7 @@ from climsignal.runtime.notices import notify
 from climsignal.runtime.progress import track
 from climsignal.runtime.resources import require_memory
 from climsignal.runtime.threads import map_threads
+from climsignal.stats.low_discrepancy import evenly
 
 REPLICATES = 200
 """Draws of each emulator's error. They give its size to within 5 %."""

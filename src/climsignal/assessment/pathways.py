@@ -15,7 +15,7 @@ from climsignal.assessment.control import has_gradients
 from climsignal.assessment.indices import TEMPERATURE, Index
 from climsignal.assessment.inputs import StudyInputs, at
 from climsignal.assessment.simulation import EmulatorScenario, Scenario, Simulation, SyntheticScenario
-from climsignal.assessment.sources import Anchor, Runs, Source, evenly
+from climsignal.assessment.sources import Anchor, Runs, Source
 from climsignal.assessment.study.intervention import ARISE_LATITUDES, INJECTION, Controller
 from climsignal.assessment.study.reading import known_name, suggestion
 from climsignal.assessment.study.study import Pathway, Study
@@ -30,6 +30,7 @@ from climsignal.runtime.notices import notify
 from climsignal.sphere.areas import SPHERE_AREA_M2
 from climsignal.sphere.cells import Cells
 from climsignal.sphere.regrid import matching_cells, regrid
+from climsignal.stats.low_discrepancy import spread_over
 from climsignal.synthetic.earth import SyntheticEarth
 
 if TYPE_CHECKING:
@@ -173,8 +174,7 @@ def open_pathways(study: Study, inputs: StudyInputs, device: str) -> list[OpenPa
 
 def member_numbers(count: int, variants: int) -> np.ndarray:
     """Member n takes member n of a table, which may be sorted, so the numbers are spread over all of it."""
-    rounds, turn = np.divmod(np.arange(count), variants)
-    numbers = rounds * variants + evenly(np.arange(variants)).argsort().argsort()[turn]
+    numbers = spread_over(count, variants)
     return np.concatenate([np.sort(part) for part in np.split(numbers, [MEMBERS_IN_FULL, MEMBERS_BY_REGION])])
 
 

@@ -26,6 +26,7 @@ from climsignal.data.preparing import annual_mean, seasonal_mean
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import notify
 from climsignal.sphere.cells import Cells
+from climsignal.stats.low_discrepancy import evenly
 
 if TYPE_CHECKING:
     pass
@@ -33,14 +34,8 @@ if TYPE_CHECKING:
 Span = tuple[int, int]
 Diagnostics = Sequence[Diagnostic]
 
-_GOLDEN_RATIO = (5**0.5 - 1) / 2
 # A cell's gaps are filled if they are under this share of its record, from this many years around them.
 _MOST_MISSING, _FILLING_YEARS = 0.1, 11
-
-
-def evenly(numbers: np.ndarray) -> np.ndarray:
-    """Levels between 0 and 1, of which any first few are evenly spread."""
-    return (0.5 + _GOLDEN_RATIO * numbers) % 1
 
 
 class Request(NamedTuple):

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from climsignal.cli import emulator_options as shared
+from climsignal.cli import prepare as reducing
 from climsignal.cli.options import (
     Device,
     Files,
@@ -87,12 +88,12 @@ def run(
     model: shared.Model,
     scenario: Annotated[str, typer.Option(metavar="NAME", help="A scenario of the forcing table.")],
     years: Annotated[str, typer.Option(metavar="FIRST:LAST", help="Both included, such as 2015:2099.")],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="Ends in .nc or .zarr, unless --per-run.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Ends in .nc, .zarr or .csv, unless --per-run.")],
     forcing: Forcing = None,
     warming: Annotated[
         str | None,
         typer.Option(
-            metavar="CSV|K", help="For --driver gmt: a table of scenario, year, gmt and member, or one level."
+            metavar="CSV|K", help="For builtin:world or --driver gmt: a level, or a table such as FaIR's."
         ),
     ] = None,
     members: Annotated[
@@ -112,6 +113,14 @@ def run(
     initial: Annotated[
         str | None, typer.Option(metavar="FILE", help="Start from this run's state before the first year.")
     ] = None,
+    variables: shared.Variables = None,
+    annual: reducing.Annual = False,
+    season: reducing.Season = None,
+    grid: reducing.Grid = None,
+    regions: reducing.Regions = None,
+    box: reducing.Boxes = None,
+    only: reducing.Only = None,
+    base: reducing.Base = None,
     per_run: Annotated[
         bool, typer.Option("--per-run", help="Write a folder of CMIP-style files, which CDO reads.")
     ] = False,
@@ -121,7 +130,7 @@ def run(
     scheduler: Scheduler = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Draw members of a scenario, and stream them to disk."""
+    """Draw members of a scenario, and stream them to disk, whole or reduced as by `prepare`."""
     from climsignal.emulator.sampling import RunRequest
     from climsignal.workflows.emulator_run import run_to_file
 
@@ -136,6 +145,17 @@ def run(
         _table_or_level(warming) if warming else forcing,
         request,
         out,
+        is_warming=bool(warming),
+        regions=regions,
+        boxes=reducing.parse_boxes(box or []),
+        reductions={
+            "variables": parse_names(variables) or None,
+            "annual": annual,
+            "season": season,
+            "grid": grid,
+            "only": only,
+            "base": base and parse_years(base, "--base"),
+        },
         default_members=members is None,
         climate_models=parse_names(climate_models),
         initial=initial,

@@ -11,6 +11,22 @@ from climsignal.runtime.errors import InputError
 
 app = typer.Typer()
 
+# `emulator run` takes these too.
+Annual = Annotated[bool, typer.Option("--annual", help="Day-weighted means of whole years.")]
+Season = Annotated[str | None, typer.Option(metavar="JJA", help="Means of these months: DJF, JJAS, Sep, ...")]
+Grid = Annotated[float | None, typer.Option(metavar="DEGREES", help="Regrid conservatively: 4 gives 45×90.")]
+Regions = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Area means over these outlines, or `countries`.")
+]
+Boxes = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=S,N,W,E", help="An area mean over a box: nino34=-5,5,-170,-120."),
+]
+Only = Annotated[Literal["land", "sea"] | None, typer.Option(help="Mask the other surface.")]
+Base = Annotated[
+    str | None, typer.Option(metavar="1961:1990", help="Subtract each run's mean over these years.")
+]
+
 
 @app.command()
 def prepare(
@@ -19,27 +35,16 @@ def prepare(
         Path, typer.Option(metavar="PATH", help="Ends in .nc, .zarr or .csv; a folder with --per-run.")
     ],
     var: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Default: every variable.")] = None,
-    annual: Annotated[bool, typer.Option("--annual", help="Day-weighted means of whole years.")] = False,
-    season: Annotated[
-        str | None, typer.Option(metavar="JJA", help="Means of these months: DJF, JJAS, Sep, ...")
-    ] = None,
-    grid: Annotated[
-        float | None, typer.Option(metavar="DEGREES", help="Regrid conservatively: 4 gives 45×90.")
-    ] = None,
-    regions: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Area means over these outlines, or `countries`.")
-    ] = None,
-    box: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME=S,N,W,E", help="An area mean over a box: nino34=-5,5,-170,-120."),
-    ] = None,
-    only: Annotated[Literal["land", "sea"] | None, typer.Option(help="Mask the other surface.")] = None,
+    annual: Annual = False,
+    season: Season = None,
+    grid: Grid = None,
+    regions: Regions = None,
+    box: Boxes = None,
+    only: Only = None,
     static: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The model's own land fraction, for --only.")
     ] = None,
-    base: Annotated[
-        str | None, typer.Option(metavar="1961:1990", help="Subtract each run's mean over these years.")
-    ] = None,
+    base: Base = None,
     remove_global_mean: Annotated[
         bool, typer.Option("--remove-global-mean", help="Subtract each map's area mean.")
     ] = False,
@@ -64,7 +69,7 @@ def prepare(
         season=season,
         grid=grid,
         regions=regions,
-        boxes=_parse_boxes(box or []),
+        boxes=parse_boxes(box or []),
         only=only,
         static=static,
         base=None if base is None else parse_years(base, "--base"),
@@ -81,7 +86,7 @@ def prepare(
     typer.echo(f"Wrote {out}: {', '.join(map(str, written.data_vars))} ({sizes}), {span}.")
 
 
-def _parse_boxes(texts: list[str]) -> dict[str, tuple[float, ...]]:
+def parse_boxes(texts: list[str]) -> dict[str, tuple[float, ...]]:
     boxes: dict[str, tuple[float, ...]] = {}
     for text in texts:
         name, _, numbers = text.replace("−", "-").rpartition("=")

@@ -235,7 +235,7 @@ class Emulator:
             As for `run`.
         """
         table, span = self._table(forcing, scenario), RunRequest(scenario, years).span
-        drivers = [model.driver for model in self.models]
+        drivers = [model.taking(table.frame).driver for model in self.models]
         depths = [d.zonal_depth(d.schedule(table, scenario, span[0]), span).mean(0) for d in drivers]
         coordinates = {"model": list(self.climate_models), **time_axis(span, MONTHS), "lat": BANDS}
         return xr.DataArray(depths, coordinates, ("model", "time", "lat"), "aod", {"units": "1"})
@@ -259,7 +259,7 @@ class Emulator:
 
     def start(
         self,
-        forcing: TableLike | Schedule | None,
+        forcing: TableLike | Schedule | float | None,
         scenario: str,
         first_year: int,
         members: int | Sequence[int] = 1,
@@ -289,7 +289,7 @@ class Emulator:
         """
         schedule = forcing if isinstance(forcing, Schedule) else self.schedule(forcing, scenario, first_year)
         numbers = range(members) if isinstance(members, int) else members
-        return self.model.start(
+        return self.model.taking(schedule.columns).start(
             schedule, first_year, numbers, seed, replicates, initial=initial, paired=paired, beside=beside
         )
 
@@ -311,7 +311,7 @@ class Emulator:
             is then run once, on these, and each member adds the linear response to its departure from them,
             and its draw of the error. Without a network it changes nothing.
         """
-        return self.model.step(state, inputs, years, about)
+        return self.model.taking(state.schedule.columns).step(state, inputs, years, about)
 
     def step_expected(
         self, state: State, inputs: Inputs | None = None, *, years: int = 1, about: Inputs | None = None
@@ -323,7 +323,7 @@ class Emulator:
         state, inputs, years, about
             As for `step`.
         """
-        return self.model.expected(state, inputs, years, about)
+        return self.model.taking(state.schedule.columns).expected(state, inputs, years, about)
 
     def step_one_ahead(self, state: State, truth: np.ndarray) -> Fields:
         """Advance a year, and return each variable's expected (step, cell), given the truth a step before.
@@ -335,9 +335,9 @@ class Emulator:
         truth
             The year's real (step, variable, cell).
         """
-        return self.model.step_one_ahead(state, truth)
+        return self.model.taking(state.schedule.columns).step_one_ahead(state, truth)
 
-    def schedule(self, forcing: TableLike | None, scenario: str, first_year: int) -> Schedule:
+    def schedule(self, forcing: TableLike | float | None, scenario: str, first_year: int) -> Schedule:
         """A scenario's inputs, month by month.
 
         Parameters
@@ -345,7 +345,8 @@ class Emulator:
         forcing, scenario, first_year
             As for `start`.
         """
-        return self.model.driver.schedule(self._table(forcing, scenario), scenario, first_year)
+        table = self._table(forcing, scenario)
+        return self.model.taking(table.frame).driver.schedule(table, scenario, first_year)
 
     def check_inputs(self, schedule: Schedule, years: tuple[int, int]) -> np.ndarray:
         """Refuse what was not learned about; else mark the (variant, year) pairs that extrapolate.
@@ -357,7 +358,7 @@ class Emulator:
         years
             The first and the last.
         """
-        return self.model.check_inputs(schedule, range(years[0], years[1] + 1))
+        return self.model.taking(schedule.columns).check_inputs(schedule, range(years[0], years[1] + 1))
 
     def align(
         self, runs: reading.RunsLike, forcing: TableLike | None, scenario_map: Mapping[str, str] | None = None

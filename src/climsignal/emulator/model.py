@@ -1,6 +1,6 @@
 """The emulator of one climate model: forcing -> driver -> response -> variability -> fields."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -14,6 +14,7 @@ from climsignal.data.forcing import scenario_key
 from climsignal.data.stepping import Inputs
 from climsignal.emulator.drivers.coverage import Coverage
 from climsignal.emulator.drivers.driver import Driver
+from climsignal.emulator.drivers.predictors import GMT, known_inputs
 from climsignal.emulator.drivers.schedule import Schedule
 from climsignal.emulator.layout import Layout
 from climsignal.emulator.networks.scope import TrainingScope
@@ -49,6 +50,8 @@ class ClimateModel:
     facts: Facts = field(default_factory=Facts)
     training_runs: Sequence[Run] = ()
     """Not saved."""
+    by_warming: "ClimateModel | None" = None
+    """The same climate driven by the global mean temperature, if it takes that as well as forcing."""
 
     @classmethod
     @explain_out_of_memory()
@@ -81,6 +84,7 @@ class ClimateModel:
             "settings": self.settings.model_dump(),
             "facts": self.facts.attributes(),
             "summary": self.summary,
+            "by_warming": self.by_warming and self.by_warming.saved(),
             "parts": self.response.saved() | self.variability.saved(),
             **{name: getattr(self, name).state() for name in ("layout", "driver", "coverage", "record")},
         }
@@ -102,17 +106,30 @@ class ClimateModel:
             TrainingRecord.restore(saved["record"]),
             saved["summary"],
             Facts.from_attributes(saved["facts"]),
+            by_warming=cls.restore(saved["by_warming"], cells, device) if saved.get("by_warming") else None,
         )
 
     @property
     def name(self) -> str:
         return self.record.climate_model
 
-    def subset(self, variables: Sequence[int], cells: np.ndarray | None) -> Self:
+    def taking(self, columns: Collection[str]) -> "ClimateModel":
+        """The model that these columns of a table or a schedule drive."""
+        return (
+            self.by_warming
+            if self.by_warming and GMT in columns and not known_inputs(list(columns))
+            else self
+        )
+
+    def subset(self, variables: Sequence[int], cells: np.ndarray | None) -> "ClimateModel":
         numbers = np.arange(len(self.layout.cells)) if cells is None else cells
         response, variability = self.variability.subset(self.response, variables, numbers)
         return replace(
-            self, layout=self.layout.subset(variables, cells), response=response, variability=variability
+            self,
+            layout=self.layout.subset(variables, cells),
+            response=response,
+            variability=variability,
+            by_warming=self.by_warming and self.by_warming.subset(variables, cells),
         )
 
     def check_inputs(self, schedule: Schedule, years: range) -> np.ndarray:

@@ -8,7 +8,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Lock
 from typing import Any, NamedTuple
+from uuid import uuid4
 
+import dask
 import dask.array
 import numpy as np
 import torch
@@ -34,13 +36,14 @@ from climsignal.runtime.resources import available_cores, require_disk, require_
 from climsignal.runtime.slicing import slices
 from climsignal.runtime.threads import map_threads
 from climsignal.sphere.regrid import regrid
+from climsignal.stats.low_discrepancy import spread_over
 
 MOST_MEMBERS = 100_000
 _PIECE_BYTES, _MOST_STEPS_A_PIECE = 2**25, 240
 # Members times steps a year in a batch, and how many copies of their fields a step holds at once.
 _MOST_IN_A_BATCH, _COPIES = 1536, 6
 # A year of a batch. On a fine grid each batch finds the distributions anew, so it must hold several members.
-_BATCH_BYTES = 2**27
+_BATCH_BYTES = _LAZY_CHUNK_BYTES = 2**27
 
 
 @contextmanager
@@ -95,6 +98,7 @@ class Piece(NamedTuple):
 class MemberBatch(NamedTuple):
     model: int
     members: range
+    """Positions among that model's members."""
 
 
 _Turn = tuple[Iterator[Piece], AbstractContextManager[Any]]
@@ -136,7 +140,7 @@ class RunPlan:
             facts.announce()
             for model in models:
                 with naming(model.name, len(models)):
-                    runs.append(_checked(model, table, request, initial))
+                    runs.append(_checked(model.taking(table.frame), table, request, initial))
         outside = np.array([run.extrapolated.any(0) for run in runs])
         years = (request.years[0] + np.flatnonzero(outside.any(0))).tolist()
         if years:
@@ -152,7 +156,8 @@ class RunPlan:
         if len(runs[0].schedule.inputs) > 1 and request.noise_free:
             notify(f"The table gives each member of {request.scenario} its own forcing. This is their mean.")
         elif len(runs[0].schedule.inputs) > 1:
-            names = list(map(str, table.members(request.scenario)[: request.members]))
+            rows = table.members(request.scenario)
+            names = [str(rows[n % len(rows)]) for n in _numbers(request, runs)[: len(rows)]]
             listed = ", ".join(names if len(names) < 9 else [*names[:2], "…", names[-1]])
             listed += " in turn" if request.members > 1 else ""
             notify(
@@ -230,7 +235,8 @@ class RunPlan:
         if self.request.noise_free:
             features = model.driver.features(schedule, request.span).mean(0)
         else:
-            numbers, replicates = batch.members, batch.members if request.with_error else None
+            numbers = _numbers(request, self.runs)[batch.members].tolist()
+            replicates = numbers if request.with_error else None
             state = model.start(
                 schedule,
                 request.years[0],
@@ -278,9 +284,34 @@ class RunPlan:
                 arrays[name][piece.place] = values
         return self.labelled(arrays)
 
+    def lazy(self) -> xr.Dataset:
+        """A Dask ensemble, of which each chunk is some members through all the years."""
+        member_bytes = self.nbytes // self.shape[0]
+        require_memory(_COPIES * member_bytes, "Reducing these members", "Ask for fewer years at a time.")
+        plan, chunks = dask.delayed(self, traverse=False, name=f"plan-{uuid4()}"), []
+        for batch in self.batches(at_least=max(available_cores(), -(-self.nbytes // _LAZY_CHUNK_BYTES))):
+            chunks.append(
+                (
+                    dask.delayed(RunPlan._whole)(plan, batch.model, batch.members),
+                    (len(batch.members), *self.shape[1:]),
+                )
+            )
+        arrays = {
+            name: [dask.array.from_delayed(fields[name], shape, np.float32) for fields, shape in chunks]
+            for name in self.variables
+        }
+        return self.labelled({name: dask.array.concatenate(parts) for name, parts in arrays.items()})
+
+    def _whole(self, model: int, members: range) -> dict[str, np.ndarray]:
+        arrays = {name: np.empty((len(members), *self.shape[1:]), np.float32) for name in self.variables}
+        for piece in self.pieces(MemberBatch(model, members)):
+            for name, values in piece.fields.items():
+                arrays[name][:, piece.place[1]] = values
+        return arrays
+
     def labelled(self, arrays: dict[str, Any]) -> xr.Dataset:
         """An ensemble of arrays of this plan's shape."""
-        layout, numbers = self.layout, np.arange(self.request.members)
+        layout, numbers = self.layout, _numbers(self.request, self.runs)
         members = ["forced"] if self.request.noise_free else [f"r{number + 1}" for number in numbers]
         labels = [(run.model.name, run.schedule.scenario, member) for run in self.runs for member in members]
         outside = np.concatenate([run.extrapolated[numbers % len(run.extrapolated)] for run in self.runs])
@@ -303,6 +334,16 @@ class RunPlan:
         source = {"source": f"climsignal {self.runs[0].model.settings.model} emulator"}
         season = {"season": layout.season} if layout.season else {}
         return self.facts.onto(xr.Dataset(fields, coordinates, source | season))
+
+
+def _numbers(request: RunRequest, runs: Sequence[_ModelRun]) -> np.ndarray:
+    """Member n takes member n of a table. That may be sorted, so fewer members are spread over all of it."""
+    variants = len(runs[0].extrapolated)
+    return (
+        np.sort(spread_over(request.members, variants))
+        if request.members < variants
+        else np.arange(request.members)
+    )
 
 
 def _checked(
@@ -377,11 +418,6 @@ _LEAST_CHUNK_VALUES = 2**17
 Spooled = tuple[tuple[slice, slice], Path]
 
 
-def check_run_file(path: str | Path, per_run: bool = False) -> None:
-    if not per_run and Path(path).suffix.lower() not in (".nc", ".nc4", ".zarr"):
-        raise InputError(f"{path} does not name a format for a run. End it in .nc or .zarr.")
-
-
 def write_run(
     plan: RunPlan,
     path: Path,
@@ -391,7 +427,6 @@ def write_run(
     per_run: bool = False,
 ) -> None:
     """For whole or nothing, pass a staged path. Dask workers must see its folder."""
-    check_run_file(path, per_run)
     require_disk(plan.nbytes, path, "Ask for fewer members or years, or write to another disk.")
     blank = dask.array.empty(plan.shape, dtype=np.float32, chunks=-1)
     outline = plan.labelled(dict.fromkeys(plan.variables, blank)).assign_attrs(attributes)

@@ -130,11 +130,18 @@ class FcnnSettings(NetworkSettings):
         return self.difference
 
 
+class WorldSettings(EmulatorSettings):
+    module = "world"
+
+    model: str = "world"
+
+
 KINDS: dict[str, type[EmulatorSettings]] = {
     "default": DefaultSettings,
     "linear": LinearSettings,
     "gcnn": GcnnSettings,
     "fcnn": FcnnSettings,
+    "world": WorldSettings,
 }
 
 

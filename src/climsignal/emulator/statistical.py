@@ -26,6 +26,7 @@ from climsignal.emulator.variability.anomalies import write_anomalies
 from climsignal.emulator.variability.copula import Copula
 from climsignal.emulator.variability.model import InternalVariability
 from climsignal.emulator.variability.modes import pooling
+from climsignal.emulator.years import MONTHS
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.resources import require_memory
 from climsignal.runtime.threads import one_thread
@@ -47,13 +48,24 @@ def fit(
         climate = ForcedClimate(
             layout, response, error, Marginals.fit(data, response, network, device), device
         )
-        if work:
-            work.mkdir(parents=True, exist_ok=True)
-        with torch.no_grad(), TemporaryDirectory(dir=work) as folder:
-            series = write_anomalies(data, climate.distributions, Path(folder))
-            pool = pooling(layout, climate.spread)
-            variability = InternalVariability.fit(series, pool, len(layout.variables), layout.steps_per_year)
-    return (climate, Copula(variability, device)), summary
+        return (climate, Copula(fit_variability(data, climate, work), device)), summary
+
+
+def fit_variability(
+    data: RunSet, climate: ForcedClimate, work: Path | None, most_seasons: int = MONTHS
+) -> InternalVariability:
+    """Fewer seasons of innovations make a smaller model."""
+    layout = data.layout
+    if work:
+        work.mkdir(parents=True, exist_ok=True)
+    with torch.no_grad(), TemporaryDirectory(dir=work) as folder:
+        series, pool = (
+            write_anomalies(data, climate.distributions, Path(folder)),
+            pooling(layout, climate.spread),
+        )
+        return InternalVariability.fit(
+            series, pool, len(layout.variables), layout.steps_per_year, most_seasons
+        )
 
 
 def restore(

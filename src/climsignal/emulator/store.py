@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -83,12 +84,14 @@ def pack(content: Any) -> dict[str, Tensor]:
 
 
 def unpack(packed: Mapping[str, Tensor]) -> Any:
+    """`np.frombuffer` refuses arrays of Python objects, so this runs no code."""
+    decoded = cache(lambda name: bytearray(_CODEC.decode(packed[name].numpy())))
+
     def restored(entry: dict[str, Any]) -> Any:
         if _ARRAY not in entry:
             return entry
         name, dtype, shape, is_tensor = entry[_ARRAY]
-        content = bytearray(_CODEC.decode(packed[name].numpy()) if all(shape) else b"")
-        array = np.frombuffer(content, dtype).reshape(shape)  # It refuses arrays of Python objects.
+        array = np.frombuffer(decoded(name) if all(shape) else bytearray(), dtype).reshape(shape)
         return torch.from_numpy(array) if is_tensor else array
 
     return json.loads(_CODEC.decode(packed[_INDEX].numpy()), object_hook=restored)

@@ -61,7 +61,7 @@ def prepare_files(
     files = expand_paths(paths)
     inputs = [*files, *(Path(path) for path in (regions, static) if path is not None)]
     check_target(out, overwrite, inputs, kind=_KIND)
-    outlines = _outlines(regions, boxes or {})
+    outlines = outlines_of(regions, boxes or {})
     with collect_notices() as notices, cluster(scheduler):
         prepared = prepare(files, variables=variables, regions=outlines, static=static, **steps)
         require_used()
@@ -74,7 +74,7 @@ def prepare_files(
     return prepared
 
 
-def _outlines(
+def outlines_of(
     regions: str | Path | None, boxes: Mapping[str, Sequence[float]]
 ) -> dict[str, shapely.Geometry] | None:
     outlines = {} if regions is None else read_outlines(regions)

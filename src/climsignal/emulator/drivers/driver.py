@@ -236,7 +236,7 @@ class Driver(Part):
             monthly[..., index] = impulse_response(
                 forcing, years, steps_per_year=MONTHS, before=before, axis=1
             )
-        if state.is_level and self.base:
+        if state.is_level and self.base and self.base.lags is not None:
             monthly = self.base.at_level(forcing)
         shape = (len(forcing), forcing.shape[1] // MONTHS, steps, MONTHS // steps, *monthly.shape[2:])
         return monthly.reshape(shape).mean(3), state._replace(responses=monthly[:, -1].copy(), burden=burden)

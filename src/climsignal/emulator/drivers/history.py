@@ -79,7 +79,7 @@ class History(Part):
             schedule.months(first_year, first_year)
         if given[0].is_level:
             return given[0]
-        if stands_alone(given[0].scenario):
+        if stands_alone(given[0].scenario) or self.first_year == LAST_YEAR:  # As in `none`.
             variants = [
                 _without_history(variant, min(other.first_year for other in given)) for variant in given
             ]

@@ -52,8 +52,8 @@ def completed(given: ForcingTable, scenario: str, inputs: tuple[str, ...]) -> Co
         return Completed(standard_table())
     if isinstance(given, WarmingLevel) or (GMT in given.frame and TOTAL not in given.frame):
         raise InputError(
-            "A built-in emulator is driven by forcing, not by warming. Give --forcing or no table, "
-            "or fit an emulator with --driver gmt."
+            "This built-in is driven by forcing, not by warming. Give --forcing or no table, "
+            "use builtin:world, or fit an emulator with --driver gmt."
         )
     base, keys = _standard_name(scenario), given.frame["scenario"].map(scenario_key)
     named = {role: column for column, role in roles(list(given.frame.columns)).items()}

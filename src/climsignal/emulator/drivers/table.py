@@ -279,12 +279,15 @@ class WarmingLevel(ForcingTable):
                 f"A level of {level:g} K is read as warming above the base period, and looks like a "
                 "temperature. Subtract the base period's mean."
             )
-        super().__init__(None)
-        self.given, self._level = True, level
+        super().__init__(pd.DataFrame({"scenario": [], "year": [], GMT: []}))
+        self._level = level
 
     def _read(self, scenario: str, columns: tuple[str, ...], member: str | None) -> Schedule:
-        if columns != (GMT,) or not np.isfinite(self._level):
+        if GMT not in columns or not np.isfinite(self._level):
             raise InputError(
-                "A warming level is a number in K, for an emulator that was fitted with --driver gmt."
+                "A warming level is a number in K, for builtin:world or an emulator fitted with --driver gmt."
             )
-        return Schedule(scenario, columns, 1, np.broadcast_to(self._level, (1, MONTHS * LAST_YEAR, 1)), True)
+        values = np.where(np.equal(columns, GMT), self._level, 0.0)
+        return Schedule(
+            scenario, columns, 1, np.broadcast_to(values, (1, MONTHS * LAST_YEAR, len(values))), True
+        )

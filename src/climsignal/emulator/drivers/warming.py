@@ -87,7 +87,7 @@ def warming_above(base: tuple[int, int], table: ForcingTable, *scenarios: str) -
     Values move only where the table says that its zero is another: in its units, as `K above 1995-2014`, or
     by being the output of a simple climate model, which counts from its own first year.
     """
-    if GMT not in table.frame:
+    if GMT not in table.frame or table.frame.empty:
         return table
     rebased, notices = _rebased(base, table, scenarios)
     for notice in notices:

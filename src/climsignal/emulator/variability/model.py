@@ -49,7 +49,14 @@ class InternalVariability(Part):
     """The standard deviation that is left once the step before is known."""
 
     @classmethod
-    def fit(cls, series: Sequence[Series], pool: csr_array, variables: int, steps_per_year: int) -> Self:
+    def fit(
+        cls,
+        series: Sequence[Series],
+        pool: csr_array,
+        variables: int,
+        steps_per_year: int,
+        most_seasons: int = MONTHS,
+    ) -> Self:
         pooled = [_pooled(one, pool, steps_per_year) for one in track(series, "Finding modes of variability")]
         modes, indices, covariances = Modes.fit(pooled, variables, steps_per_year)
         patterns, years = _patterns(series, indices, pool.shape[1]), sum(own.shape[1] for own in indices)
@@ -58,7 +65,7 @@ class InternalVariability(Part):
         now, lagged, before = np.asarray(moments)
         coefficient, variance = map(torch.from_numpy, fit_ar1(now, lagged, before, limit))
         fresh = _of_splits(lambda part: part.innovations(coefficient), series, indices, patterns)
-        factor = innovation_factor(fresh, variance.sqrt(), years)
+        factor = innovation_factor(fresh, variance.sqrt(), years, most_seasons)
 
         total = torch.from_numpy(stationary_variance(coefficient.numpy(), variance.numpy()))
         unforeseen, pushes = variance.clone(), modes.indices(modes.noise @ modes.gain)
@@ -197,7 +204,9 @@ _LEAST_STEPS_A_SEASON = 100
 _SHARE_OF_VARIANCE = 0.995
 
 
-def innovation_factor(blocks: Iterable[Tensor], spread: Tensor, years: int) -> Tensor:
+def innovation_factor(
+    blocks: Iterable[Tensor], spread: Tensor, years: int, most_seasons: int = MONTHS
+) -> Tensor:
     """(season, draw, place), from (step, year, place) innovations whose (step, place) spread is known.
 
     Its scale is arbitrary. Few places get their leading EOFs. For many, those would leave out too much, so
@@ -208,7 +217,7 @@ def innovation_factor(blocks: Iterable[Tensor], spread: Tensor, years: int) -> T
     seasons = next(
         (
             count
-            for count in (steps, 4)
+            for count in (min(steps, most_seasons), 4)
             if steps % count == 0
             and room // count >= _MOST_DRAWS // 2
             and steps * years // count >= _LEAST_STEPS_A_SEASON
