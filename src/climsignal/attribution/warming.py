@@ -18,6 +18,7 @@ from climsignal.emulator.emulator import Emulator
 from climsignal.indicator.attributed import Attributed, attributed_dataset, last_decade
 from climsignal.indicator.settings import Years, checked_span, span_text
 from climsignal.runtime.errors import InputError
+from climsignal.runtime.threads import one_thread
 
 AGENTS = {"human": (1, 1, 0), "greenhouse": (1, 0, 0), "aerosol": (0, 1, 0), "natural": (0, 0, 1)}
 """Each agent as a sum of `SIGNALS`."""
@@ -25,6 +26,7 @@ AGENTS = {"human": (1, 1, 0), "greenhouse": (1, 0, 0), "aerosol": (0, 1, 0), "na
 _SCALING = 3.0 * np.array(AGENTS["human"])
 
 
+@one_thread()
 def attribute(
     records: RunsLike,
     *,

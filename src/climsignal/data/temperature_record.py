@@ -127,21 +127,20 @@ def _records(data: xr.Dataset) -> Iterator[TemperatureRecord]:
     for index, run in enumerate(data["simulation"].values.tolist()):
         labels = {key: str(data[key].values[index]) for key in ("model", "scenario", "member")}
         ensemble = (labels["model"], labels["scenario"]) if labels["member"] else ()
-        for name in names:
-            _require_global_temperature(data[name], run)
-        if len(names) == 1:
-            years, values, weights = _annual_means(data[names[0]][index], cells, run)
-            error = np.diag(_COVERAGE_ERROR**2 * (1 / weights.sum(1) - 1).clip(min=0))
-        else:
-            fields = data[names[0]][index]
-            each = [
-                _annual_means(fields.copy(data=data.variables[n].values[index]), cells, run) for n in names
-            ]
-            (years, _, weights), series = each[0], _stacked([(y, v) for y, v, _ in each], run)
-            values, error = series.mean(0), np.cov(series.T)
+        _require_global_temperature(data[names[0]], run)
+        field = data[names[0]][index]
+        if len(names) > 1:
+            columns = np.array([data.variables[name].values[index] for name in names], float)
+            field = field.copy(data=columns.mean(0))
+        years, values, weights = _annual_means(field, cells, run)
+        error = np.diag(_COVERAGE_ERROR**2 * (1 / weights.sum(1) - 1).clip(min=0))
+        in_year = data["year"].values[:, None] == years
+        in_year = in_year / in_year.sum(0)
+        if len(names) > 1:
+            departures = np.nan_to_num(columns - columns.mean(0)).reshape(len(names), len(field), -1)
+            error += np.cov((departures @ weights[-1] @ in_year).T)
         for name in coverage:
-            stated = np.nan_to_num(data[name].values[index, :, 0])
-            error += np.diag([np.mean(stated[data["year"].values == year] ** 2) for year in years])
+            error += np.diag(np.nan_to_num(data[name].values[index, :, 0]) ** 2 @ in_year)
         shares = weights / weights.sum(1, keepdims=True)
         yield TemperatureRecord(run, years, values, error, cells, shares, facts, ensemble, len(names))
 
@@ -256,13 +255,6 @@ def _require_globe(shares: np.ndarray, cells: Cells, source: str) -> None:
         np.linalg.norm(centre[2:] if is_zonal else centre) > _MOST_OFF_CENTRE or np.ptp(cells.lat) == 0
     ):
         raise InputError(f"The places of {source} do not surround the globe, {remedy}")
-
-
-def _stacked(series: list[tuple[np.ndarray, np.ndarray]], source: str) -> np.ndarray:
-    """(realisation, year) of (years, values) pairs."""
-    if not all(np.array_equal(years, series[0][0]) for years, _ in series):
-        raise InputError(f"The realisations of {source} cover different years. Cut them to the same.")
-    return np.array([values for _, values in series])
 
 
 def _joined(members: list[TemperatureRecord]) -> list[TemperatureRecord]:

@@ -20,6 +20,7 @@ from climsignal.emulator.marginals.climate import ForcedClimate
 from climsignal.emulator.model import ClimateModel
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import notify
+from climsignal.runtime.threads import one_thread
 from climsignal.sphere.cells import EARTH_RADIUS_M, Cells, unit_vectors
 from climsignal.stats.conditioning import EnsemblePrior, Observations, Posterior, TwoAR1
 
@@ -127,6 +128,7 @@ class ModelWarming:
         return responses
 
 
+@one_thread()
 def constrain(warming: ModelWarming, observed: RunsLike, variable: str | None) -> list[ClimateModel]:
     """The models, each with its global mean response replaced by one member of the posterior ensemble."""
     record, *others = read_records(observed, variable)

@@ -102,7 +102,9 @@ def add_series(report: Report, results: xr.Dataset, quantity: str) -> None:
         caption += f" The figures show the first {_RECORDS_SHOWN} records."
     report.figure("attributed-series", partial(_series, _shown(results), quantity), caption)
     table = {
-        "Record": results["simulation"].values,
+        "Record": [
+            name.replace(".", ".\u200b") for name in results["simulation"].values
+        ],  # So that it wraps.
         "From": results["base"].values,
         "To": results["period"].values,
         "Observed": [number(value) for value in results["period_observed"].values],
