@@ -21,6 +21,8 @@ class StudyInputs:
         self._folder, self._given = folder, given
         self._read: dict[Any, Any] = {}
         self.paths: list[Path] = []
+        self.prepared: dict[tuple, Any] = {}
+        """What is made from these things, and shared by all pathways and studies that name them."""
 
     def get(self, name: str, read: Callable[[Any], Any]) -> Any:
         given = self._given.get(name, name)

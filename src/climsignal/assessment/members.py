@@ -1,6 +1,6 @@
 """From a batch of members to what the results need of them: source -> index -> goal -> margins."""
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from climsignal.assessment.control import has_gradients, metric_weights
 from climsignal.assessment.indices import TEMPERATURE, Index, first_windows, window_means
 from climsignal.assessment.pathways import OpenPathway
 from climsignal.assessment.plan import StudyPlan
-from climsignal.assessment.simulation import draw_together
+from climsignal.assessment.simulation import drawing_together, finished
 from climsignal.assessment.sources import Request
 from climsignal.assessment.study.intervention import METRICS
 from climsignal.assessment.study.values import span_length
@@ -47,6 +47,13 @@ class Variant(NamedTuple):
 
 def draw(plan: StudyPlan, variants: Sequence[Variant], members: np.ndarray, in_full: bool) -> list[Fields]:
     """Without `in_full`, only what the goals need."""
+    return finished(drawing(plan, variants, members, in_full, {}))
+
+
+def drawing(
+    plan: StudyPlan, variants: Sequence[Variant], members: np.ndarray, in_full: bool, begun: dict[Any, Any]
+) -> Generator[None, None, list[Fields]]:
+    """`draw`, with a pause after each step. `begun` is as for `Scenario.start`."""
     cells = None if in_full or len(plan.goal_cells) == len(plan.cells) else plan.goal_cells
     wanted = [
         (
@@ -55,10 +62,9 @@ def draw(plan: StudyPlan, variants: Sequence[Variant], members: np.ndarray, in_f
         )
         for opened, number, replicates in variants
     ]
+    runs = yield from drawing_together(wanted, begun)
     found = []
-    for (opened, number, _), (source, request), run in zip(
-        variants, wanted, draw_together(wanted), strict=True
-    ):
+    for (opened, number, _), (source, request), run in zip(variants, wanted, runs, strict=True):
         run = run.assign_coords(model=("member", source.labels(members)["model"]))
         run["preindustrial"] = "member", opened.preindustrial(members, run["model"].values)
         early = request._replace(span=plan.study.early_years)

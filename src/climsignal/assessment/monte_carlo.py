@@ -185,7 +185,7 @@ def draw_all(plan: StudyPlan, scheduler: str | None, saved: SavedWork | None) ->
             saved.write(tally)
             # Saving large maps must stay a small part of the work.
             due = now + SECONDS_BETWEEN_SAVES * max(1, 4 * (time.monotonic() - now))
-    return [_outcome(plan, position, tally) for position in range(len(plan.pathways))]
+    return [outcome_of(plan, position, tally) for position in range(len(plan.pathways))]
 
 
 def batch_size(plan: StudyPlan, in_full: bool, pathways: int = 1) -> int:
@@ -276,7 +276,7 @@ def _shifts(tally: Tally, position: int, number: int) -> dict[str, np.ndarray]:
     return shifts
 
 
-def _outcome(plan: StudyPlan, position: int, tally: Tally) -> Outcome:
+def outcome_of(plan: StudyPlan, position: int, tally: Tally) -> Outcome:
     opened, coords = plan.pathways[position], _coordinates(plan)
 
     def labelled(values: xr.Variable, extra: dict[str, Any]) -> xr.DataArray:
@@ -297,7 +297,7 @@ def _outcome(plan: StudyPlan, position: int, tally: Tally) -> Outcome:
         if name in by_model[0]:
             shifts = np.array([draws[name] for draws in by_model])
             errors[name] = labelled(xr.Variable(("model", "replicate", *values[name].dims[1:]), shifts), {})
-    (sums,) = tally[Part(position, 0, "pooled")]
+    (sums,) = tally.get(Part(position, 0, "pooled"), [xr.Dataset()])
     means = {
         str(name): labelled(total / weight.where(weight > 0), {})
         for name, (total, weight) in sums.variables.items()

@@ -14,7 +14,7 @@ import xarray as xr
 from climsignal.assessment.control import has_gradients
 from climsignal.assessment.indices import TEMPERATURE, Index
 from climsignal.assessment.inputs import StudyInputs, at
-from climsignal.assessment.simulation import EmulatorScenario, Scenario, Simulation, SyntheticScenario
+from climsignal.assessment.simulation import EmulatorScenario, Simulation, SyntheticScenario
 from climsignal.assessment.sources import Anchor, Runs, Source
 from climsignal.assessment.study.intervention import ARISE_LATITUDES, INJECTION, Controller
 from climsignal.assessment.study.reading import known_name, suggestion
@@ -26,7 +26,7 @@ from climsignal.data.families import family_weights
 from climsignal.data.forcing import scenario_key
 from climsignal.data.preparing import land_fraction
 from climsignal.runtime.errors import InputError
-from climsignal.runtime.notices import notify
+from climsignal.runtime.notices import collect_notices, notify
 from climsignal.sphere.areas import SPHERE_AREA_M2
 from climsignal.sphere.cells import Cells
 from climsignal.sphere.regrid import matching_cells, regrid
@@ -148,23 +148,20 @@ def open_pathways(study: Study, inputs: StudyInputs, device: str) -> list[OpenPa
         return Emulator.load(path, device=device)
 
     opened: list[OpenPathway] = []
-    scenarios: dict[tuple, Scenario] = {}
-    constrained: dict[tuple, Emulator] = {}  # Once each, or pathways would differ by their constraints.
     for pathway in study.pathway:
         with at(study.place(pathway)):
             if pathway.files:
                 opened.append(_from_files(pathway, study, inputs))
             else:
                 origin = inputs.get(str(pathway.emulator), load)
-                if pathway.constrain:
-                    if (key := (id(origin), pathway.constrain)) not in constrained:
-                        constrained[key] = _constrained(origin, pathway, inputs)
-                    origin = constrained[key]
-                opened.append(_emulated(pathway, study, inputs, origin, scenarios))
+                if pathway.constrain:  # Once each, or pathways would differ by their constraints.
+                    if (key := (id(origin), "constrained by", pathway.constrain)) not in inputs.prepared:
+                        inputs.prepared[key] = _constrained(origin, pathway, inputs)
+                    origin = inputs.prepared[key]
+                opened.append(_emulated(pathway, study, inputs, origin))
     cells = next((pathway for pathway in opened if pathway.origin), opened[study.reference_position]).cells
-    members = member_numbers(
-        study.members, max((scenario.variants for scenario in scenarios.values()), default=1)
-    )
+    variants = [s.scenario.variants for found in opened for s in found.sources if isinstance(s, Simulation)]
+    members = member_numbers(study.members, max(variants, default=1))
     for position, found in enumerate(opened):
         with at(study.place(found.pathway)):
             sources = [replace(s, members=members) if isinstance(s, Simulation) else s for s in found.sources]
@@ -208,10 +205,7 @@ def _constrained(origin: Any, pathway: Pathway, inputs: StudyInputs) -> "Emulato
     return origin.constrain(record, inputs.forcing(pathway.forcing, scenario), scenario)
 
 
-def _emulated(
-    pathway: Pathway, study: Study, inputs: StudyInputs, origin: Any, scenarios: dict[tuple, Scenario]
-) -> OpenPathway:
-    """`scenarios` gains those that are new, so that pathways share what they work out."""
+def _emulated(pathway: Pathway, study: Study, inputs: StudyInputs, origin: Any) -> OpenPathway:
     if isinstance(origin, xr.Dataset | xr.DataArray | xr.DataTree):
         raise InputError(f'"{pathway.emulator}" holds runs. Name it as files, and not as emulator.')
     name = str(pathway.scenario)
@@ -230,11 +224,19 @@ def _emulated(
     models, sources = _chosen_models(pathway, list(origin.climate_models)), []
     several = len(origin.climate_models) > 1
     for model in models:
-        if (key := (id(origin), model, pathway.forcing, name)) not in scenarios:
+        key = id(origin), model, pathway.forcing, name, study.years, study.seed
+        if key in inputs.prepared:
+            scenario, notices = inputs.prepared[key]
+            for notice in notices:  # It may have been made for an earlier study.
+                notify(notice)
+        else:
             emulator = origin.select(model) if several else origin
-            emulator.facts.announce()
-            scenarios[key] = EmulatorScenario(emulator, forcing, name, study)
-        sources.append(Simulation(scenarios[key], study, members))
+            subsets = inputs.prepared.setdefault(key[:2], {})
+            with collect_notices() as notices:
+                emulator.facts.announce()
+                scenario = EmulatorScenario(emulator, forcing, name, study, subsets)
+            inputs.prepared[key] = scenario, notices
+        sources.append(Simulation(scenario, study, members))
     weights = (origin.select(models) if several else origin).model_weights
     facts = replace(origin.facts, emulator=str(pathway.emulator))
     return OpenPathway(pathway, sources, facts, {model: weights[model] for model in models}, origin, forcing)

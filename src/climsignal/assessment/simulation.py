@@ -3,7 +3,7 @@
 from collections.abc import Generator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -28,6 +28,7 @@ _MOST_KEPT = 500
 _TYPICAL_MEMBERS = 4
 _FIRST = np.zeros(1, int)
 
+Result = TypeVar("Result")
 Stepping = Generator[int, None, xr.Dataset]
 """Yields each year that it is about to step, and returns the fields."""
 
@@ -62,7 +63,7 @@ class Scenario:
 
 class EmulatorScenario(Scenario):
     def __init__(
-        self, emulator: "Emulator", forcing: pd.DataFrame | None, scenario: str, study: Study
+        self, emulator: "Emulator", forcing: pd.DataFrame | None, scenario: str, study: Study, subsets: dict
     ) -> None:
         super().__init__()
         self._emulator, self._forcing, self._scenario, self._seed = emulator, forcing, scenario, study.seed
@@ -74,7 +75,7 @@ class EmulatorScenario(Scenario):
             )
         emulator.check_inputs(schedule, study.years)
         self._schedule, self._first_year, self.variants = schedule, study.years[0], len(schedule.inputs)
-        self._subsets: dict[tuple, Emulator] = {}
+        self._subsets: dict[tuple, Emulator] = subsets
         layout, driver = emulator.layout, emulator.model.driver
         (self.name,), self.first_known_year = emulator.climate_models, emulator.training_years[0]
         self.cells, self.steps_per_year, self.attributes = (
@@ -287,7 +288,7 @@ class Simulation:
     def _forced(
         self, request: Request, deployment: control.Deployment, about: control.Deployment | None = None
     ) -> xr.Dataset:
-        return _in_turn([self._step(request, deployment, about, {}, expected=True)])[0]
+        return finished(self._step(request, deployment, about, {}, expected=True))
 
     def _step(
         self,
@@ -343,17 +344,22 @@ class Simulation:
 
 def draw_together(wanted: Sequence[tuple[Source, Request]]) -> list[xr.Dataset]:
     """Simulations must be of the same members of one emulator, whose variability is then drawn once."""
-    begun: dict[Any, Any] = {}
+    return finished(drawing_together(wanted, {}))
+
+
+def drawing_together(
+    wanted: Sequence[tuple[Source, Request]], begun: dict[Any, Any]
+) -> Generator[None, None, list[xr.Dataset]]:
+    """`draw_together`, with a pause after each step. `begun` is as for `Scenario.start`."""
     steppings = [
         source.stepping(request, begun) for source, request in wanted if isinstance(source, Simulation)
     ]
-    return _in_turn(steppings) if steppings else [source.draw(request) for source, request in wanted]
-
-
-def _in_turn(steppings: list[Stepping]) -> list[xr.Dataset]:
-    """The one that is furthest behind goes next, so that few shared years wait in memory."""
+    if not steppings:
+        return [source.draw(request) for source, request in wanted]
+    # The one that is furthest behind goes next, so that few shared years wait in memory.
     years, fields = dict(enumerate(map(next, steppings))), {}
     while years:
+        yield
         number = min(years, key=years.__getitem__)
         try:
             years[number] = next(steppings[number])
@@ -361,6 +367,14 @@ def _in_turn(steppings: list[Stepping]) -> list[xr.Dataset]:
             fields[number] = end.value
             del years[number]
     return [fields[number] for number in range(len(steppings))]
+
+
+def finished(work: Generator[Any, None, Result]) -> Result:
+    while True:
+        try:
+            next(work)
+        except StopIteration as end:
+            return end.value
 
 
 def _injections(deployment: control.Deployment, year: int, count: int) -> np.ndarray:

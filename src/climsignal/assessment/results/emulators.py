@@ -9,11 +9,11 @@ from climsignal.assessment.plan import StudyPlan
 from climsignal.data.forcing import AEROSOL_COLUMNS
 
 
-def find(plan: StudyPlan, outcomes: list[Outcome], risks: xr.Dataset) -> xr.Dataset:
+def extrapolation(plan: StudyPlan, outcomes: list[Outcome]) -> xr.Dataset:
     study, pathways = plan.study, plan.pathways
     outside = np.stack([outcome.values["extrapolated"].values.mean(axis=0) for outcome in outcomes])
     in_periods = [outside[:, study.steps(goal.period)].mean(axis=1) for goal in study.goal]
-    results = xr.Dataset(
+    return xr.Dataset(
         {
             "emulated": ("pathway", [opened.facts.emulated for opened in pathways]),
             "extrapolated": (
@@ -24,6 +24,11 @@ def find(plan: StudyPlan, outcomes: list[Outcome], risks: xr.Dataset) -> xr.Data
             "goal_extrapolated": (("pathway", "goal"), np.column_stack(in_periods)),
         }
     )
+
+
+def find(plan: StudyPlan, outcomes: list[Outcome], risks: xr.Dataset) -> xr.Dataset:
+    study, pathways, results = plan.study, plan.pathways, extrapolation(plan, outcomes)
+    outside = results["extrapolated"].values
     emulated = {position: opened.emulator for position, opened in enumerate(pathways) if opened.emulator}
     if not emulated:
         return results

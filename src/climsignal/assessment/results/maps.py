@@ -45,6 +45,33 @@ def discoveries(p_values: np.ndarray, rate: float) -> np.ndarray:
     return p_values <= passing.max(initial=-1)
 
 
+def mean_changes(plan: StudyPlan, changes: list[MemberSample]) -> dict[str, xr.DataArray]:
+    """Each pathway's `change`, and where its sign is clear."""
+    return _signed(plan, "change", [(change, change.map(np.zeros_like), True) for change in changes])
+
+
+def change_differences(plan: StudyPlan, changes: list[MemberSample]) -> dict[str, xr.DataArray]:
+    """Each pathway's change less the reference's, and where its sign is clear."""
+    usual = changes[plan.study.reference_position]
+    pairs = [(*change.on_shared_models(usual), plan.are_paired(at)) for at, change in enumerate(changes)]
+    return _signed(plan, "change_difference", pairs)
+
+
+def _signed(
+    plan: StudyPlan, name: str, pairs: list[tuple[MemberSample, MemberSample, bool]]
+) -> dict[str, xr.DataArray]:
+    """Of each pair, which is paired or not: the difference of its means, and where the sign is clear."""
+    means = np.array([ours.mean() - usual.mean() for ours, usual, _ in pairs], np.float32)
+    clear, dims = np.zeros(means.shape, bool), ("pathway", "field")
+    for position, (ours, usual, paired) in enumerate(pairs):
+        if ours is not usual:
+            tests = _p_value_of_zero(ours, usual, -1, paired)
+            clear[position] = [discoveries(field_tests, 1 - plan.study.confidence) for field_tests in tests]
+            clear[position] &= _models_agree(ours, usual, lambda side: side.model_means)
+    about = {"long_name": "The sign is significant, and the climate models agree on it"}
+    return {name: plan.cells.unstack(means, dims), f"{name}_is_clear": plan.cells.unstack(clear, dims, about)}
+
+
 def _changes(plan: StudyPlan, outcomes: list[Outcome]) -> dict:
     study, changes = plan.study, samples(outcomes, "change")
     variability = np.sqrt(outcomes[study.reference_position].means["variability"].values)
@@ -84,7 +111,8 @@ def _changes(plan: StudyPlan, outcomes: list[Outcome]) -> dict:
 
     dims, cells = ("pathway", "field"), plan.cells
     found = {
-        "change": cells.unstack(np.array([each.mean() for each in changes], np.float32), dims),
+        **mean_changes(plan, changes),
+        **change_differences(plan, changes),
         "harm": cells.unstack(
             harm.astype(np.float32), dims, {"long_name": "Size of the change minus that of the reference's"}
         ),

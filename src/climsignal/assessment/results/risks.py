@@ -37,9 +37,7 @@ def find(plan: StudyPlan, outcomes: list[Outcome]) -> xr.Dataset:
     of_goals, dims = samples(outcomes, "effect"), ("pathway", "goal")
     found = _risks(plan, margins, "", "goal", SHIFTS)
     found |= mean_with_limits(plan, "effect", of_goals, ["goal"], long_name="The change, in the goal's units")
-    found |= with_limits(
-        "effect_difference", ["goal"], _differences(plan, samples(outcomes, "effect", False))
-    )
+    found |= with_limits("effect_difference", ["goal"], differences(plan, samples(outcomes, "effect", False)))
     sampling = [_chances(each.with_values(each.values), study.confidence) for each in margins]
     found |= {
         name: limit
@@ -81,7 +79,7 @@ def find(plan: StudyPlan, outcomes: list[Outcome]) -> xr.Dataset:
         by_region |= with_limits(
             "place_effect", ["place"], [each.interval(study.confidence) for each in effects]
         )
-        by_region |= with_limits("place_effect_difference", ["place"], _differences(plan, effects))
+        by_region |= with_limits("place_effect_difference", ["place"], differences(plan, effects))
         if names:
             by_region["place_agreement"] = ("pathway", "place"), [each.agreement() for each in effects]
         results = results.assign(by_region | _places(plan))
@@ -142,7 +140,7 @@ def _risks(plan: StudyPlan, margins: Sequence[MemberSample], prefix: str, dim: s
     )
 
 
-def _differences(plan: StudyPlan, effects: Sequence[MemberSample]) -> list[Estimate]:
+def differences(plan: StudyPlan, effects: Sequence[MemberSample]) -> list[Estimate]:
     confidence, found = plan.study.confidence, []
     for position, effect in enumerate(effects):
         ours, usual = effect.on_shared_models(effects[plan.study.reference_position])
