@@ -1,5 +1,7 @@
 """Refuse inputs that no climate could have, as come from wrong units or a wrong sign."""
 
+from functools import cache
+
 import numpy as np
 
 from climsignal.emulator.drivers.depth import CLEAN_STRATOSPHERE
@@ -22,27 +24,36 @@ _RATE = (
 
 def check_plausible(schedule: Schedule, lowest_depth: float, forcing_in_wm2: bool) -> None:
     """`lowest_depth` is the least that the training runs had."""
-    if not schedule.columns:
+    inputs, columns, least = schedule.inputs, schedule.columns, lowest_depth - CLEAN_STRATOSPHERE
+    if not columns:
         return
-    inputs, columns = schedule.inputs, schedule.columns
     by_year = inputs.reshape(len(inputs), -1, MONTHS, len(columns))
-    means, least = by_year.mean(2), lowest_depth - CLEAN_STRATOSPHERE
+    means = np.full(MONTHS, 1 / MONTHS) @ by_year
+    limits, injected = _limits(columns, forcing_in_wm2)
 
     def require(name: str, values: np.ndarray, low: float, high: float, meaning: str) -> None:
-        for variant, year in np.argwhere((values < low) | (values > high * (1 + 1e-6)))[:1]:
+        if (wrong := (values < low) | (values > high * (1 + 1e-6))).any():
+            place = tuple(np.argwhere(wrong)[0])
             raise InputError(
-                f"The forcing of {schedule.scenario} has {name} of {values[variant, year]:.4g} in "
-                f"{schedule.first_year + year}. {meaning}"
+                f"The forcing of {schedule.scenario} has {name} of {values[place]:.4g} in "
+                f"{schedule.first_year + place[1]}. {meaning}"
             )
 
-    depth = f"That is optical depth above a clean background, from {least:.2g} up. Check its sign and units."
-    known = roles(columns) if forcing_in_wm2 else {}
-    for index, column in enumerate(columns):
-        if column == "aod":
-            require("an aod", by_year[..., index].min(2), least, np.inf, depth)
-            require("an aod", means[..., index], least, _MOST_DEPTH, depth)
-        elif column == GMT or known.get(column, "concentration") != "concentration":
-            require(column, means[..., index], *(_WARMING if column == GMT else _FORCING))
-    if (injected := np.isin(columns, INJECTION_COLUMNS)).any():
-        require("an injection", by_year.min(2)[..., injected].min(-1), 0, np.inf, _RATE)
-        require("an injection", means[..., injected].sum(-1), 0, _MOST_RATE, _RATE)
+    for index, limit in limits.items():
+        require(columns[index], means[..., index], *limit)
+    if "aod" in columns:
+        depth = f"That is depth above a clean background, from {least:.2g} up. Check its sign and units."
+        require("an aod", by_year[..., columns.index("aod")], least, np.inf, depth)
+        require("an aod", means[..., columns.index("aod")], least, _MOST_DEPTH, depth)
+    if ((by_year < 0) & injected).any():
+        require("an injection", by_year[..., injected], 0, np.inf, _RATE)
+    require("an injection", means[..., injected].sum(-1), 0, _MOST_RATE, _RATE)
+
+
+@cache
+def _limits(columns: tuple[str, ...], forcing_in_wm2: bool) -> tuple[dict[int, tuple], np.ndarray]:
+    """Those of warming and forcing by column number, and which columns are injections."""
+    forcing = [name for name, role in roles(columns).items() if forcing_in_wm2 and role != "concentration"]
+    limits = {GMT: _WARMING} | dict.fromkeys(forcing, _FORCING)
+    by_number = {index: limits[name] for index, name in enumerate(columns) if name in limits}
+    return by_number, np.isin(columns, INJECTION_COLUMNS)

@@ -7,7 +7,14 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from climsignal.data.forcing import KEY_COLUMNS, TableLike, as_forcing, as_warming, scenario_key
+from climsignal.data.forcing import (
+    KEY_COLUMNS,
+    TableLike,
+    as_forcing,
+    as_warming,
+    scenario_key,
+    warming_level,
+)
 from climsignal.data.forcing_columns import is_like_aerosol, name_and_units, target_units
 from climsignal.data.forcing_series import history_before, monthly_forcing, rows_that_lead_to, stands_alone
 from climsignal.emulator.drivers.depth import CLEAN_STRATOSPHERE, DEPTH_COLUMNS
@@ -61,7 +68,10 @@ class ForcingTable:
         """From what a user gave. `is_warming` says that it was given as warming, and not as forcing."""
         if given is None:
             return cls(None)
-        if is_warming or isinstance(given, int | float):
+        is_level = (
+            warming_level(given) is not None if isinstance(given, str) else isinstance(given, int | float)
+        )
+        if is_warming or is_level:
             warming = as_warming(given, scenario)
             return WarmingLevel(warming) if isinstance(warming, float) else cls(warming)
         return cls(as_forcing(given, scenario))
