@@ -8,6 +8,7 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.polynomial.legendre import legvander
 
 from climsignal import Emulator, open_ensemble, read_forcing
 from climsignal.emulator.builtin import coefficients, emulators
@@ -257,6 +258,24 @@ def arctic_cooling(emulator: Emulator) -> pd.DataFrame:
     return pd.DataFrame(ratios, [model.name for model in emulator.models])
 
 
+def gradients(emulator: Emulator) -> pd.DataFrame:
+    """CESM2's two gradients in 2050-2068 under its controllers, less 2020-2039. No fit has seen them."""
+    runs, table = (
+        open_ensemble(RUNS / "cesm2-waccm-ma_global.nc").load(),
+        read_forcing(RUNS / "injection.csv"),
+    )
+    cesm, years, base = emulator.select("CESM2-WACCM-MA"), (2050, 2068), (2020, 2039)
+    latitudes, rows = cesm.cells.lat, {}
+    shapes = legvander(np.sin(np.radians(latitudes)), 2)[:, 1:].T * _zone_weights(latitudes, -90, 90)
+    before = _mean(cesm.forced_response(table, "ssp245", base), base)
+    for name in STRATEGIES[:2]:
+        ours = shapes @ (_mean(_own_forcing(cesm, table, _only(runs, [name]), years), years) - before)
+        for metric, emulated in zip(("T1", "T2"), ours, strict=True):
+            real = _mean(_only(runs, [name]), years, metric) - _mean(_only(runs, ["ssp245"]), base, metric)
+            rows[name, metric] = {"real": real[0], "emulated": emulated}
+    return pd.DataFrame(rows).T
+
+
 def warming(emulator: Emulator) -> pd.Series:
     """The global mean of 2080-2099 above that of 2015-2034, under SSP2-4.5."""
     forced = emulator.forced_response(None, "ssp245", (2015, 2099))
@@ -285,4 +304,8 @@ if __name__ == "__main__":
             replay["inside"].drop(list(ARCTIC), level=1).groupby(level=0).mean(),
             sep="\n",
         )
-    print(altitudes().round(3), *(one(sai).round(2) for one in (seasons, arctic_cooling, warming)), sep="\n")
+    print(
+        altitudes().round(3),
+        *(one(sai).round(2) for one in (seasons, arctic_cooling, warming, gradients)),
+        sep="\n",
+    )

@@ -1,6 +1,7 @@
 """Studies on the built-in emulators, and the controller against real ones."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from benchmarks.controller import left_out
@@ -22,10 +23,24 @@ def test_a_schedule_in_tg_cools_as_the_real_step_run_did(study, given, shared_da
     runs = open_ensemble(shared_data / "sai" / "runs" / "giss-modal_steps_zonal.nc", "tas")
     late = runs["tas"].isel(time=(runs["year"] >= 2040) & (runs["year"] <= 2044)).weighted(runs["area"])
     real = late.mean(["time", "lat", "lon"]).groupby("scenario").mean().to_series()
+    # The one control run is averaged over more years about the same middle, to quieten its variability.
+    control = runs["tas"].isel(simulation=runs["scenario"] == "ssp245", time=abs(runs["year"] - 2042) <= 10)
+    real["ssp245"] = float(control.weighted(runs["area"]).mean())
     step = {**SAI, "schedule": {"start": 2035, "injection": {"15°n": 12}}}
     results = assess(study(SAI, step, goals=[{"period": [2040, 2044]}], years=[2015, 2044]), given)
     assert results["effect_difference"][1].item() == pytest.approx(real["inj15N"] - real["ssp245"], rel=0.15)
     assert results["injection_mass"].values.tolist() == [0, 120]
+    giss, table = (
+        given["builtin:sai"].select(GISS),
+        {"scenario": "ssp245", "year": range(2035, 2045), "injection_15N": 12},
+    )
+    without, cooled = (
+        giss.forced_response(one, "ssp245", (2040, 2044)) for one in (None, pd.DataFrame(table))
+    )
+    direct = np.average(
+        (cooled["tas"].values - without["tas"].values).mean((0, 1, 3)), weights=cooled["area"][:, 0]
+    )
+    assert results["effect_difference"][1].item() == pytest.approx(direct, abs=0.005)
 
 
 def test_a_searched_mix_does_what_it_does_as_a_pathway_of_its_own(study, given):

@@ -80,7 +80,7 @@ def test_the_controller_finds_the_rate_of_a_climate_that_saturates(most_rate):
             settings_at(controller, [0]),
             model,
             metrics_under(np.zeros((1, 2))),
-            np.zeros((1, 3)),
+            np.zeros((1, 1, 3)),
             0,
         ),
         0,

@@ -1,7 +1,7 @@
 """What each member injects, year by year: on a schedule, or as a feedback controller chooses.
 
 The controller holds the three metrics of GLENS (Kravitz et al. 2017): the area means of temperature times
-the first three Legendre polynomials of sin(latitude). An injection is (member, column), either in Tg SO₂ a
+the first three Legendre polynomials of sin(latitude). An injection is (member, channel), either in Tg SO₂ a
 year at each latitude or as the three columns of optical depth.
 """
 
@@ -16,10 +16,13 @@ import scipy
 from climsignal.assessment.study.intervention import (
     DEPTH_PROFILES,
     METRICS,
+    Actor,
+    Channel,
     Controller,
     InjectionSchedule,
     Intervention,
     legendre,
+    setting_name,
 )
 from climsignal.assessment.study.values import LAST_YEAR, Uncertain
 from climsignal.runtime.errors import InputError
@@ -40,7 +43,9 @@ _MEAN_WEIGHT, _EVENNESS = 30.0, 0.02
 Settings = dict[str, np.ndarray]
 
 
-def draw_settings(intervention: Intervention, members: Sequence[int] | np.ndarray, seed: int) -> Settings:
+def draw_settings(
+    intervention: Intervention | Actor, members: Sequence[int] | np.ndarray, seed: int
+) -> Settings:
     """Every setting as (member,). A draw depends on the seed, the setting and the member's number alone."""
     return {
         name: np.array([_draw(setting, [seed, int(member), zlib.crc32(name.encode())]) for member in members])
@@ -48,12 +53,25 @@ def draw_settings(intervention: Intervention, members: Sequence[int] | np.ndarra
     }
 
 
-def settings_at(intervention: Intervention, shares: Sequence[float]) -> Settings:
+def settings_at(intervention: Intervention | Actor, shares: Sequence[float]) -> Settings:
     """Every setting at each of these shares of the way through its range."""
     return {
         name: np.array([_within(setting, share) for share in shares])
         for name, setting in intervention.settings.items()
     }
+
+
+def settings_of(intervention: Intervention, actor: str, settings: Settings) -> Settings:
+    """One actor's, by their plain names."""
+    return {key: settings[setting_name(actor, key)] for key in intervention.actors[actor].settings}
+
+
+def level_by_year(controller: Controller, settings: Settings, years: np.ndarray) -> np.ndarray:
+    """(member or 1, year or 1): the controller's `target`, or else its `warming`."""
+    key = "target" if controller.target else "warming"
+    if isinstance(level := getattr(controller, key), dict):
+        return np.interp(years, list(level), list(level.values()))[None]
+    return settings[key][:, None]
 
 
 def _draw(setting: Uncertain, key: list[int]) -> float:
@@ -91,8 +109,9 @@ def at_full_strength(settings: Settings, year: int) -> np.ndarray:
 class Deployment:
     """What a batch of members injects. `injection` is asked for each year in turn. Here it is none."""
 
-    columns: tuple[str, ...] = ()
-    """Those of the forcing table that it adds to."""
+    channels: tuple[Channel, ...] = ()
+    target: np.ndarray | None = None
+    """(member, year, metric), if a controller aims at one."""
     observes = False
     """Whether it must be told the temperature that followed."""
 
@@ -101,7 +120,7 @@ class Deployment:
         return LAST_YEAR
 
     def injection(self, year: int) -> np.ndarray:
-        """(member or 1, column)."""
+        """(member or 1, channel)."""
         return np.zeros((1, 0))
 
     def observe(self, year: int, injected: np.ndarray, metrics: np.ndarray) -> None:
@@ -109,10 +128,10 @@ class Deployment:
 
 
 class Fixed(Deployment):
-    """The same (row, column) rates in every year, or (row, year, column) rates from `first_year`."""
+    """The same (row, channel) rates in every year, or (row, year, channel) rates from `first_year`."""
 
-    def __init__(self, columns: tuple[str, ...], rates: np.ndarray, first_year: int = 0) -> None:
-        self.columns, self._rates, self._first_year = columns, rates, first_year
+    def __init__(self, channels: tuple[Channel, ...], rates: np.ndarray, first_year: int = 0) -> None:
+        self.channels, self._rates, self._first_year = channels, rates, first_year
 
     def injection(self, year: int) -> np.ndarray:
         return self._rates if self._rates.ndim == 2 else self._rates[:, year - self._first_year]
@@ -121,9 +140,9 @@ class Fixed(Deployment):
 class Interruptible(Deployment):
     """What is `wanted`, but for a pause and a stop. A phase-out shrinks the last injection before it."""
 
-    def __init__(self, intervention: Intervention, settings: Settings) -> None:
-        self.columns, self._settings = intervention.columns, settings
-        self._last = np.zeros((len(settings["start"]), len(self.columns)))
+    def __init__(self, actor: Actor, settings: Settings) -> None:
+        self.channels, self._settings = actor.channels, settings
+        self._last = np.zeros((len(settings["start"]), len(self.channels)))
 
     def wanted(self, year: int) -> np.ndarray:
         raise NotImplementedError
@@ -139,9 +158,38 @@ class Scheduled(Interruptible):
     def __init__(self, schedule: InjectionSchedule, settings: Settings) -> None:
         super().__init__(schedule, settings)
         self._full = np.column_stack([settings[name] for name in schedule.strengths])
+        self.is_pulse = schedule.pulse is not None
 
     def wanted(self, year: int) -> np.ndarray:
-        return self._full * ramp(self._settings, year)[:, None]
+        strength = self._settings["start"] == year if self.is_pulse else ramp(self._settings, year)
+        return self._full * strength[:, None]
+
+
+def scheduled(intervention: Intervention, settings: Settings) -> list[Scheduled]:
+    return [
+        Scheduled(actor, settings_of(intervention, name, settings))
+        for name, actor in intervention.actors.items()
+        if isinstance(actor, InjectionSchedule)
+    ]
+
+
+class Together(Deployment):
+    """Several actors, whose channels are put end to end."""
+
+    def __init__(self, actors: Sequence[Deployment], channels: tuple[Channel, ...] = ()) -> None:
+        self.channels = channels or tuple(channel for actor in actors for channel in actor.channels)
+        self._actors = actors
+        self.observes, self.target = actors[0].observes, actors[0].target
+
+    def years_known(self, year: int) -> int:
+        return min(actor.years_known(year) for actor in self._actors)
+
+    def injection(self, year: int) -> np.ndarray:
+        return np.hstack([actor.injection(year) for actor in self._actors])
+
+    def observe(self, year: int, injected: np.ndarray, metrics: np.ndarray) -> None:
+        """Only the first can be a controller."""
+        self._actors[0].observe(year, injected[:, : len(self._actors[0].channels)], metrics)
 
 
 def has_gradients(cells: Cells) -> bool:
@@ -167,7 +215,7 @@ class StepResponse:
     @classmethod
     def measure(cls, controller: Controller, metrics_under: Callable[[np.ndarray], np.ndarray]) -> Self:
         """`metrics_under` gives the forced (step, year, metric) under lasting (step, column) injection."""
-        count, held = len(controller.columns), controller.held
+        count, held = len(controller.channels), controller.held
         if controller.latitudes:
             size = min(_RATE_STEP, controller.most_rate)
             totals = np.unique([size, *(controller.most_rate * _SHARES_OF_MOST_RATE)])
@@ -210,9 +258,9 @@ class FeedbackLoop(Interruptible):
     temperature, and so acts as the integral term. Because it is taken against what was really
     injected, a pause or a limit winds nothing up.
 
-    `unchecked` is the forced (member or 1, year, metric) temperature with no injection, from `first_year`,
-    and `target` is (member, metric). `shares` fixes each member's (member, latitude) mix, and then the
-    global mean alone is held.
+    `unchecked` is the forced (member or 1, year, metric) temperature if it injected nothing, from
+    `first_year`, and `target` is (member, year or 1, metric). `shares` fixes each member's (member, latitude)
+    mix, and then the global mean alone is held.
     """
 
     observes = True
@@ -229,15 +277,19 @@ class FeedbackLoop(Interruptible):
     ) -> None:
         super().__init__(controller, settings)
         self._controller, self._model = controller, model
-        self.target, self._first_year, self._shares = target, first_year, shares
+        self._first_year, self._shares = first_year, shares
+        self.target = np.broadcast_to(target, (len(target), *unchecked.shape[1:]))
         if shares is None and controller.latitudes and len(controller.held) == 1:
             self._shares = np.array([list(controller.latitudes.values())])
         # The last years are planned as if the run went on, since aerosol takes time to build up.
         beyond = (0, _HORIZON_YEARS)
-        self._unchecked = np.pad(unchecked, [(0, 0), beyond, (0, 0)], "reflect", reflect_type="odd")
+        self._unchecked, self._aim = (
+            np.pad(path, [(0, 0), beyond, (0, 0)], "reflect", reflect_type="odd")
+            for path in (unchecked, self.target)
+        )
         self._pulse_response = np.pad(np.diff(model.response, axis=0, prepend=0), [beyond, (0, 0), (0, 0)])
         self._expected = self._unchecked + np.zeros((len(target), 1, 1))
-        self._surprise = np.zeros_like(target)
+        self._surprise = np.zeros((len(target), len(METRICS)))
 
     def years_known(self, year: int) -> int:
         if not (remaining(self._settings, year) == 1).any():
@@ -247,11 +299,11 @@ class FeedbackLoop(Interruptible):
     def wanted(self, year: int) -> np.ndarray:
         controller, ahead = self._controller, slice(now := year - self._first_year, now + _HORIZON_YEARS)
         if year < self._settings["start"].min():
-            return np.zeros((len(self.target), len(self.columns)))
+            return np.zeros((len(self._aim), len(self.channels)))
         # The target moves from the unchecked climate to its own value during the ramp.
         progress = np.stack([ramp(self._settings, year + lead) for lead in range(_HORIZON_YEARS)], axis=1)
         unchecked = self._unchecked[:, ahead]
-        aim = unchecked + progress[..., None] * (self.target[:, None] - unchecked)
+        aim = unchecked + progress[..., None] * (self._aim[:, ahead] - unchecked)
         needed = (aim - self._expected[:, ahead]).mean(axis=1) - self._surprise
         response = self._model.response[:_HORIZON_YEARS].mean(axis=0)
         if self._shares is not None:
@@ -266,7 +318,7 @@ class FeedbackLoop(Interruptible):
     def observe(self, year: int, injected: np.ndarray, metrics: np.ndarray) -> None:
         ahead = self._expected[:, year - self._first_year :]
         if injected.any():
-            pulses = self._pulse_response[: ahead.shape[1]].reshape(-1, len(self.columns))
+            pulses = self._pulse_response[: ahead.shape[1]].reshape(-1, len(self.channels))
             ahead += (self._model.as_effective(injected) @ pulses.T).reshape(ahead.shape)
         self._surprise += _LEARNING_RATE * (metrics - ahead[:, 0] - self._surprise)
 

@@ -11,7 +11,7 @@ from climsignal.assessment.control import has_gradients, metric_weights
 from climsignal.assessment.indices import TEMPERATURE, Index, first_windows, window_means
 from climsignal.assessment.pathways import OpenPathway
 from climsignal.assessment.plan import StudyPlan
-from climsignal.assessment.simulation import drawing_together, finished
+from climsignal.assessment.simulation import Simulation, drawing_together, finished
 from climsignal.assessment.sources import Request
 from climsignal.assessment.study.intervention import METRICS
 from climsignal.assessment.study.values import span_length
@@ -67,6 +67,8 @@ def drawing(
     for (opened, number, _), (source, request), run in zip(variants, wanted, runs, strict=True):
         run = run.assign_coords(model=("member", source.labels(members)["model"]))
         run["preindustrial"] = "member", opened.preindustrial(members, run["model"].values)
+        if in_full and isinstance(source, Simulation) and source.scenario.tabled:
+            run = run.drop_dims("column").assign(injected=source.with_table(run))
         early = request._replace(span=plan.study.early_years)
         found.append(Fields(run, opened.baselines[number].draw(early) if opened.baselines else run))
     return found
@@ -155,7 +157,7 @@ def _globe(plan: StudyPlan, fields: Fields) -> dict[str, xr.Variable]:
         change = maps[:, -DECADE:].mean(axis=1, dtype=float) - early.mean(axis=1, dtype=float)
         found["last_decade"] = xr.Variable(("member", "cell"), change)
     if "target" in run:
-        found["target"] = run.variables["target"] - base[:, 0]
+        found["target"] = run.variables["target"] - base[:, :1]
     return found | {
         "temperature": xr.Variable(("member", "metric", "year"), (metrics - base[:, None]).swapaxes(1, 2)),
         "base_temperature": xr.Variable("member", base[:, 0]),

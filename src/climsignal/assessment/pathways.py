@@ -16,7 +16,7 @@ from climsignal.assessment.indices import TEMPERATURE, Index
 from climsignal.assessment.inputs import StudyInputs, at
 from climsignal.assessment.simulation import EmulatorScenario, Simulation, SyntheticScenario
 from climsignal.assessment.sources import Anchor, Runs, Source
-from climsignal.assessment.study.intervention import ARISE_LATITUDES, INJECTION, Controller
+from climsignal.assessment.study.intervention import ARISE_LATITUDES, INJECTION, Channel, Controller
 from climsignal.assessment.study.reading import known_name, suggestion
 from climsignal.assessment.study.study import Pathway, Study
 from climsignal.assessment.study.values import format_span
@@ -74,6 +74,22 @@ class OpenPathway:
     @property
     def emulator(self) -> "Emulator | None":
         return None if isinstance(self.origin, SyntheticEarth) else self.origin
+
+    @property
+    def simulations(self) -> list[Simulation]:
+        return [source for source in self.sources if isinstance(source, Simulation)]
+
+    @property
+    def channels(self) -> list[Channel]:
+        """Those of its intervention, and then those of its forcing table."""
+        added = self.pathway.intervention.channels if self.pathway.intervention else ()
+        return [*added, *dict.fromkeys(c for source in self.simulations for c in source.scenario.tabled)]
+
+    @property
+    def caveats(self) -> list[str]:
+        """What its response to injection rests on, beyond the emulator's training runs."""
+        found = (text for source in self.simulations for text in source.scenario.caveats(self.channels))
+        return list(dict.fromkeys(found))
 
     @property
     def size(self) -> int:
@@ -373,32 +389,50 @@ def _with_base(source: Source, study: Study) -> np.ndarray:
     return source.covering(index.diagnostics[0], study.with_values(index, study.base))
 
 
-def with_intervention(opened: OpenPathway) -> OpenPathway:
-    pathway, intervention = opened.pathway, opened.pathway.schedule or opened.pathway.controller
-    sources = [source for source in opened.sources if isinstance(source, Simulation)]
-    if intervention is None:
-        return opened
-    if isinstance(intervention, Controller):
+def with_intervention(opened: OpenPathway, pathways: Sequence[OpenPathway]) -> OpenPathway:
+    """Among the `pathways`, one that its controller follows must already have its own."""
+    pathway, sources = opened.pathway, opened.simulations
+    if (controller := pathway.controller) is not None:
         learned_rates = (
-            all(source.scenario.learned_rates for source in sources) and not intervention.limits_depth
+            all(source.scenario.learned_rates for source in sources) and not controller.limits_depth
         )
-        if not intervention.latitudes and (intervention.limits_rate or learned_rates):
-            keys = intervention.model_dump(exclude_none=True) | {"latitudes": ARISE_LATITUDES}
-            intervention = Controller.model_validate(keys)
-            pathway = pathway.model_copy(update={"controller": intervention})
+        if not controller.latitudes and (controller.limits_rate or learned_rates):
+            keys = controller.model_dump(exclude_none=True) | {"latitudes": ARISE_LATITUDES}
+            controller = Controller.model_validate(keys)
+            pathway = pathway.model_copy(update={"controller": controller})
         for source in sources:
-            _check_controllable(intervention, source, opened)
-    in_rates = intervention.columns[0].startswith(INJECTION)
-    for source in sources:
+            _check_controllable(controller, source, opened)
+    if (intervention := pathway.intervention) is None:
+        return opened
+    for source, actor in product(sources, intervention.actors.values()):
         if not source.scenario.takes_depth:
             where = f" in {source.scenario.name}" if len(sources) > 1 else ""
             raise InputError(f"This emulator was not trained on aod or on injection{where}. {_WHAT_WOULD}")
-        if in_rates and not source.scenario.takes_rates:
+        if actor.places and not source.scenario.takes_rates:
             raise InputError(
                 f"This model takes optical depth, not Tg. Give depth, or no latitudes. {_WHAT_WOULD}"
             )
-    steered = [source.under(intervention, opened.anchors.get(source.scenario.name)) for source in sources]
+        if actor.season and not source.scenario.takes_seasons:
+            raise InputError("This emulator was saved without the effect of season. Fit it again.")
+    steered = [
+        source.under(
+            intervention, opened.anchors.get(source.scenario.name), _followed(source, controller, pathways)
+        )
+        for source in sources
+    ]
     return replace(opened, pathway=pathway, sources=steered)
+
+
+def _followed(
+    source: Simulation, controller: Controller | None, pathways: Sequence[OpenPathway]
+) -> Simulation | None:
+    if controller is None or controller.follow is None:
+        return None
+    (leader,) = (opened for opened in pathways if opened.name == controller.follow)
+    for other in leader.simulations:
+        if other.scenario.name == source.scenario.name:
+            return other
+    raise InputError(f'"{leader.name}" lacks {source.scenario.name}. Give both the same climate_models.')
 
 
 def _check_controllable(controller: Controller, source: Simulation, opened: OpenPathway) -> None:

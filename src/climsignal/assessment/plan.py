@@ -21,6 +21,7 @@ from climsignal.assessment.pathways import (
 from climsignal.assessment.regions import RESOLVED, WHOLE_REGION, GoalRegions, RegionFinder, is_coarse
 from climsignal.assessment.sources import Runs, Source
 from climsignal.assessment.study.goal import Goal
+from climsignal.assessment.study.intervention import Channel
 from climsignal.assessment.study.study import Study
 from climsignal.assessment.study.values import format_span
 from climsignal.data.facts import Facts, VariableFacts
@@ -72,10 +73,14 @@ class StudyPlan:
         return {goal.watched: self.study.base_of(goal) for goal in self.study.goal if goal in first.values()}
 
     @cached_property
+    def channels(self) -> list[Channel]:
+        """Those of every pathway."""
+        return list(dict.fromkeys(channel for opened in self.pathways for channel in opened.channels))
+
+    @cached_property
     def columns(self) -> list[str]:
-        """Of the forcing, which any intervention adds to."""
-        interventions = filter(None, (opened.pathway.intervention for opened in self.pathways))
-        return list(dict.fromkeys(column for opened in interventions for column in opened.columns))
+        """Their labels."""
+        return list(map(str, self.channels))
 
     @cached_property
     def goal_cells(self) -> np.ndarray:
@@ -126,9 +131,10 @@ def make_plan(study: Study, inputs: StudyInputs, device: str) -> StudyPlan:
     has_temperature = all(_has_global_mean(source, study) for opened in pathways for source in opened.sources)
     pathways, note = with_anchors(pathways, study) if has_temperature else (pathways, "")
     _check_preindustrial(study, pathways, note)
-    for position, opened in enumerate(pathways):
-        with at(study.place(opened.pathway)):
-            pathways[position] = with_intervention(opened)
+    follows = [bool(pathway.controller and pathway.controller.follow) for pathway in study.pathway]
+    for position in np.argsort(follows, kind="stable"):
+        with at(study.place(study.pathway[position])):
+            pathways[position] = with_intervention(pathways[position], pathways)
     plan = StudyPlan(
         study, pathways, regions, None if is_coarse(reference.cells) else land(), has_temperature, note
     )

@@ -12,7 +12,14 @@ import xarray as xr
 from climsignal.assessment import control
 from climsignal.assessment.indices import ANNUAL, EVERY_STEP, TEMPERATURE, Diagnostic, window_days
 from climsignal.assessment.sources import Anchor, Request, Source, Span, as_fields
-from climsignal.assessment.study.intervention import Controller, InjectionSchedule
+from climsignal.assessment.study.intervention import (
+    INJECTION,
+    TABLE,
+    Channel,
+    Controller,
+    Intervention,
+    latitude_name,
+)
 from climsignal.assessment.study.study import Study
 from climsignal.assessment.study.values import span_length
 from climsignal.data.stepping import SteppedMembers, Stepper
@@ -42,7 +49,9 @@ class Scenario:
     steps_per_year: int
     attributes: Mapping[str, Mapping[str, Any]]
     valid: Mapping[str, np.ndarray]
-    takes_depth, takes_rates, learned_rates = True, False, False
+    takes_depth, takes_rates, takes_seasons, learned_rates = True, False, False, False
+    tabled: Mapping[Channel, np.ndarray] = {}
+    """The (variant, year) Tg a year that its table injects in the study's years."""
     has_errors, members_hold_error = False, False
     variants = 1
     """The members of its table, which the model's members take in turn."""
@@ -60,6 +69,10 @@ class Scenario:
         """
         raise NotImplementedError
 
+    def caveats(self, channels: Sequence[Channel]) -> list[str]:
+        """What the response to these, and to its table, rests on beyond the training runs."""
+        return []
+
 
 class EmulatorScenario(Scenario):
     def __init__(
@@ -76,7 +89,7 @@ class EmulatorScenario(Scenario):
         emulator.check_inputs(schedule, study.years)
         self._schedule, self._first_year, self.variants = schedule, study.years[0], len(schedule.inputs)
         self._subsets: dict[tuple, Emulator] = subsets
-        layout, driver = emulator.layout, emulator.model.driver
+        layout, driver = emulator.layout, emulator.model.taking(schedule.columns).driver
         (self.name,), self.first_known_year = emulator.climate_models, emulator.training_years[0]
         self.cells, self.steps_per_year, self.attributes = (
             layout.cells,
@@ -88,6 +101,14 @@ class EmulatorScenario(Scenario):
         self.learned_rates = driver.stage is not None
         self.members_hold_error = emulator.members_hold_error
         self.has_errors = not self.members_hold_error
+        self.takes_seasons, self.tabled = driver.takes_altitude, {}
+        for (latitude, altitude), rates in driver.annual_injection(schedule, study.years).items():
+            height = f"_{altitude:g}km" if altitude else ""
+            self.tabled[Channel(f"{INJECTION}{latitude_name(latitude)}{height}", actor=TABLE)] = rates
+
+    def caveats(self, channels: Sequence[Channel]) -> list[str]:
+        columns = [channel.column for channel in (*channels, *self.tabled) if channel.latitude]
+        return self._emulator.model.taking(self._schedule.columns).driver.caveats(columns)
 
     def start(
         self, request: Request, variables: tuple[str, ...], begun: dict[Any, Any]
@@ -141,10 +162,14 @@ class Simulation:
     scenario: Scenario
     study: Study
     members: np.ndarray
-    intervention: InjectionSchedule | Controller | None = None
+    intervention: Intervention | None = None
     anchor: Anchor | None = None
     """From which a controller's `target` counts."""
+    followed: "Simulation | None" = None
+    """The same climate model in the pathway that a controller follows."""
     response: control.StepResponse | None = None
+    shares: np.ndarray | None = None
+    """(member, latitude): a mix for each member of the next request, in place of the controller's own."""
     usual: control.Deployment = field(default_factory=control.Deployment)
     """The injection with no internal variability, and with sampled settings in mid-range."""
 
@@ -181,17 +206,20 @@ class Simulation:
     def undisturbed(self) -> Self:
         return type(self)(self.scenario, self.study, self.members)
 
-    def under(self, intervention: InjectionSchedule | Controller, anchor: Anchor | None) -> Self:
+    def under(self, intervention: Intervention, anchor: Anchor | None, followed: "Simulation | None") -> Self:
         """With this intervention, which is tried at once so that an emulator refuses it now if ever."""
-        years, steered = self.study.years, replace(self, intervention=intervention, anchor=anchor)
-        if isinstance(intervention, Controller):
-            steered = replace(steered, response=self._step_response(intervention))
+        years, steered = (
+            self.study.years,
+            replace(self, intervention=intervention, anchor=anchor, followed=followed),
+        )
+        if intervention.controller:
+            steered = replace(steered, response=self._step_response(intervention.controller))
         # The first row is in mid-range, and the others at the ends.
         settings = control.settings_at(intervention, [0.5, 0, 1] if intervention.sampled else [0.5])
         members = _FIRST.repeat(len(settings["start"]))
         trial = self._forced(Request(members, [], years), steered._deployment(members, settings))
         path = trial["injected"].values[:1].swapaxes(1, 2)
-        return replace(steered, usual=control.Fixed(intervention.columns, path, years[0]))
+        return replace(steered, usual=control.Fixed(intervention.channels, path, years[0]))
 
     def draw(self, request: Request) -> xr.Dataset:
         return draw_together([(self, request)])[0]
@@ -202,22 +230,28 @@ class Simulation:
         # The one approximation: members that stay near one path share the distributions of that path.
         is_near = request.replicates is not None and not (intervention and intervention.sampled)
         about = self.usual if self.response or is_near else None
-        return self._step(
-            request, self._deployment(members, settings, None, request.replicates), about, begun
-        )
+        return self._step(request, self._deployment(members, settings, request.replicates), about, begun)
 
-    def forced(
-        self, request: Request, shares: np.ndarray | None = None, about: control.Deployment | None = None
-    ) -> xr.Dataset:
-        """Fields with no internal variability, and with sampled settings in mid-range.
-
-        Each member may have its own (member, latitude) `shares` for the controller.
-        """
+    def forced(self, request: Request, about: control.Deployment | None = None) -> xr.Dataset:
+        """Fields with no internal variability, and with sampled settings in mid-range."""
         deployment = self.usual
-        if self.intervention and shares is not None:
-            settings = control.settings_at(self.intervention, [0.5] * len(shares))
-            deployment = self._deployment(request.members, settings, shares)
+        is_usual = (
+            self.shares is None
+            and request.replicates is None
+            and not self.labels(request.members)["world"].any()
+        )
+        if self.intervention and self.response and not is_usual:
+            settings = control.settings_at(self.intervention, [0.5] * len(request.members))
+            deployment = self._deployment(request.members, settings, request.replicates)
         return self._forced(request, deployment, about or self.usual)
+
+    def with_table(self, run: xr.Dataset) -> xr.DataArray:
+        """What was `injected` in a `run` of the study's years, and beside it what the table injects."""
+        turns = run["member"].values % self.scenario.variants
+        tabled = [rates[turns, None] for rates in self.scenario.tabled.values()]
+        labels = [*run["column"].values, *map(str, self.scenario.tabled)]
+        values = np.concatenate([run["injected"].values, *tabled], axis=1)
+        return xr.DataArray(values, {"column": np.array(labels, str)}, run["injected"].dims)
 
     def global_mean(self, span: Span, model: str, members: np.ndarray) -> np.ndarray:
         if span[0] < self.scenario.first_known_year and span != self.study.base:
@@ -250,40 +284,64 @@ class Simulation:
         typical = range(_TYPICAL_MEMBERS if self.scenario.members_hold_error else 1)
 
         def metrics_under(steps: np.ndarray) -> np.ndarray:
-            if (key := (controller.columns, steps.tobytes())) not in self.scenario.kept:
+            if (key := (controller.channels, steps.tobytes())) not in self.scenario.kept:
                 members = np.repeat(typical, len(steps))
-                lasting = control.Fixed(controller.columns, np.tile(steps, (len(typical), 1)))
-                fields = self._forced(
-                    Request(members, [TEMPERATURE], self.study.years), lasting, control.Deployment()
-                )
-                metrics = fields[str(TEMPERATURE)].values @ control.metric_weights(self.cells)
+                lasting = control.Fixed(controller.channels, np.tile(steps, (len(typical), 1)))
+                metrics = self._metrics(members, lasting)
                 self.scenario.kept[key] = metrics.reshape(len(typical), len(steps), -1, 3).mean(axis=0)
             return self.scenario.kept[key]
 
         return control.StepResponse.measure(controller, metrics_under)
 
     def _deployment(
-        self,
-        members: np.ndarray,
-        settings: control.Settings,
-        shares: np.ndarray | None = None,
-        replicates: np.ndarray | None = None,
+        self, members: np.ndarray, settings: control.Settings, replicates: np.ndarray | None = None
     ) -> control.Deployment:
-        study, intervention = self.study, self.intervention
-        if isinstance(intervention, InjectionSchedule):
-            return control.Scheduled(intervention, settings)
-        if intervention is None or self.response is None:
+        if (intervention := self.intervention) is None:
             return control.Deployment()
-        unchecked = self._unchecked(study.years, members)
-        # Each draw of the error is held at its own base, though the controller plans with the fitted climate.
-        base = unchecked[:, study.steps(study.base)]
-        base = base if replicates is None else self._unchecked(study.base, members, replicates)
-        target = base.mean(axis=1) + np.outer(settings["warming"], [1, 0, 0])
-        if intervention.target and self.anchor:
-            target[:, 0] = self.anchor.preindustrial(members) + settings["target"]
-        return control.FeedbackLoop(
-            intervention, settings, self.response, unchecked, target, study.years[0], shares
+        actors: list[control.Deployment] = [*control.scheduled(intervention, settings)]
+        if (controller := intervention.controller) and self.response:
+            unchecked = self._unchecked(self.study.years, members)
+            # It plans around what others will inject, but meets a pulse unwarned.
+            if foreseen := [each for each in control.scheduled(intervention, settings) if not each.is_pulse]:
+                unchecked = self._metrics(members, control.Together(foreseen))
+            settings = control.settings_of(intervention, "", settings)
+            target = self._target(controller, settings, members, replicates)
+            loop = control.FeedbackLoop(
+                controller, settings, self.response, unchecked, target, self.study.years[0], self.shares
+            )
+            actors.insert(0, loop)
+        return control.Together(actors, intervention.channels)
+
+    def _target(
+        self,
+        controller: Controller,
+        settings: control.Settings,
+        members: np.ndarray,
+        replicates: np.ndarray | None,
+    ) -> np.ndarray:
+        """(member, year, metric). A draw of the error moves it, though the controller plans without that."""
+        study, years = self.study, np.arange(self.study.years[0], self.study.years[1] + 1)
+        if (followed := self.followed) is None:
+            base = self._unchecked(study.years, members)[:, study.steps(study.base)]
+            base = base if replicates is None else self._unchecked(study.base, members, replicates)
+            base = base.mean(axis=1, keepdims=True)
+        elif followed.intervention is None:
+            base = followed._unchecked(study.years, members, replicates)
+        else:
+            fields = followed.forced(Request(members, [TEMPERATURE], study.years, None, replicates))
+            base = fields[str(TEMPERATURE)].values @ control.metric_weights(self.cells)
+        target = base + np.zeros((len(members), len(years), 1))
+        if controller.target and self.anchor:
+            target[..., 0] = self.anchor.preindustrial(members)[:, None]
+        target[..., 0] += control.level_by_year(controller, settings, years)
+        return target
+
+    def _metrics(self, members: np.ndarray, deployment: control.Deployment) -> np.ndarray:
+        """The forced (member, year, metric) temperature under a deployment."""
+        fields = self._forced(
+            Request(members, [TEMPERATURE], self.study.years), deployment, control.Deployment()
         )
+        return fields[str(TEMPERATURE)].values @ control.metric_weights(self.cells)
 
     def _forced(
         self, request: Request, deployment: control.Deployment, about: control.Deployment | None = None
@@ -314,16 +372,16 @@ class Simulation:
             )
             for key in diagnostics
         }
-        injected = np.zeros((len(members), len(deployment.columns), years))
+        injected = np.zeros((len(members), len(deployment.channels), years))
         weights, days = control.metric_weights(self.cells), window_days(range(11, 12), 12, steps)[0, 0]
         at_once = max(1, _VALUES_A_CALL // (len(members) * steps * len(variables) * len(self.cells)))
         while (year := state.year) <= span[1]:
             yield year
             count, first = min(at_once, deployment.years_known(year), span[1] + 1 - year), year - span[0]
             injected[..., first : first + count] = added = _injections(deployment, year, count)
-            inputs, shared = _inputs(state, deployment.columns, added), None
+            inputs, shared = _inputs(state, deployment.channels, added), None
             if about is not None:
-                shared = _inputs(state, about.columns, _injections(about, year, count))
+                shared = _inputs(state, about.channels, _injections(about, year, count))
             fields = step(state, inputs, about=shared, years=count)
             fields = {name: maps.reshape(len(maps), count, steps, -1) for name, maps in fields.items()}
             if deployment.observes:
@@ -337,9 +395,9 @@ class Simulation:
                     key.add(into, first, maps if maps.shape[-1] == len(lat) else maps[..., cells], lat)
         result = as_fields(self, request, found, np.transpose(state.extrapolated))
         extras: dict[str, tuple] = {"injected": (("member", "column", "year"), injected)}
-        if isinstance(deployment, control.FeedbackLoop):
-            extras["target"] = "member", deployment.target[:, 0]
-        return result.assign(extras).assign_coords(column=np.array(deployment.columns, str))
+        if deployment.target is not None:
+            extras["target"] = ("member", "year"), deployment.target[:, :years, 0]
+        return result.assign(extras).assign_coords(column=np.array(list(map(str, deployment.channels)), str))
 
 
 def draw_together(wanted: Sequence[tuple[Source, Request]]) -> list[xr.Dataset]:
@@ -382,12 +440,16 @@ def _injections(deployment: control.Deployment, year: int, count: int) -> np.nda
     return np.stack([deployment.injection(year + number) for number in range(count)], axis=-1)
 
 
-def _inputs(state: SteppedMembers, columns: Sequence[str], added: np.ndarray) -> dict[str, np.ndarray]:
-    """The table's (member or 1, month) columns, plus what is `added` to them."""
+def _inputs(state: SteppedMembers, channels: Sequence[Channel], added: np.ndarray) -> dict[str, np.ndarray]:
+    """The table's (member or 1, month) columns, plus the (member, channel, year) amounts that are `added`."""
     # One row for all members lets the forced response be worked out once.
     added = added[:1] if (added == added[:1]).all() else added
-    return {
-        column.lower(): values.repeat(12, axis=1) + state.tabled(column.lower(), values.shape[1])
-        for column, values in zip(columns, added.swapaxes(0, 1), strict=True)
-        if values.any()
-    }
+    inputs: dict[str, np.ndarray] = {}
+    for channel, amounts in zip(channels, added.swapaxes(0, 1), strict=True):
+        if amounts.any():
+            column, monthly = (
+                channel.column.lower(),
+                (amounts[..., None] * channel.by_month).reshape(len(amounts), -1),
+            )
+            inputs[column] = monthly + inputs.get(column, state.tabled(column, amounts.shape[1]))
+    return inputs

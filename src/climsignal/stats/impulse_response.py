@@ -4,6 +4,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg.lapack import dtbtrs
 
+# Up to this, one product of matrices is faster than the recursion.
+_FEW_STEPS = 12
+
 
 def impulse_response(
     forcing: np.ndarray, timescale: float, *, steps_per_year: int, before: ArrayLike = 0.0, axis: int = 0
@@ -14,6 +17,11 @@ def impulse_response(
     (Geoffroy et al. 2013).
     """
     decay = np.exp(-1 / (timescale * steps_per_year))
+    if 0 < (steps := forcing.shape[axis]) <= _FEW_STEPS:
+        lags = np.arange(steps) - np.arange(steps)[:, None]
+        found = np.tensordot(forcing, np.triu((1 - decay) * decay ** np.abs(lags)), (axis, 0))
+        found += np.multiply.outer(before, decay ** np.arange(1, steps + 1))
+        return np.moveaxis(found, -1, axis)
     added = np.multiply(np.moveaxis(forcing, axis, -1), 1 - decay, dtype=float, order="C")
     added[..., 0] += decay * np.asarray(before)
     if added.size:

@@ -19,6 +19,7 @@ def find(plan: StudyPlan) -> xr.Dataset:
     labels = [_labels(plan, goal, regions) for goal, regions in zip(study.goal, plan.regions, strict=True)]
     fields = {
         "pathway_description": ("pathway", [opened.pathway.describe() for opened in plan.pathways]),
+        "pathway_caveats": ("pathway", [" ".join(opened.caveats) for opened in plan.pathways]),
         "members": ("pathway", [opened.size for opened in plan.pathways]),
         "models": ("pathway", [len(opened.model_weights) for opened in plan.pathways]),
         **{name: ("goal", [of_goal[name] for of_goal in labels]) for name in labels[0]},

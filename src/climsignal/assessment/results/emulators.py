@@ -6,7 +6,8 @@ import xarray as xr
 
 from climsignal.assessment.monte_carlo import Outcome
 from climsignal.assessment.plan import StudyPlan
-from climsignal.data.forcing import AEROSOL_COLUMNS
+from climsignal.assessment.results.series import by_depth_column, by_latitude
+from climsignal.assessment.study.intervention import TABLE, Channel
 
 
 def extrapolation(plan: StudyPlan, outcomes: list[Outcome]) -> xr.Dataset:
@@ -63,12 +64,26 @@ def find(plan: StudyPlan, outcomes: list[Outcome], risks: xr.Dataset) -> xr.Data
     injected = np.array(
         [outcomes[at].sample("injected").values[row] for at, row in zip(ranked, rows, strict=True)]
     )
-    added = xr.DataArray(injected, {"column": np.array(plan.columns, str)}, ("proposal", "column", "year"))
-    results["proposal_aerosol"] = added.reindex(column=list(AEROSOL_COLUMNS), fill_value=0)
+    injected *= np.array([channel.actor != TABLE for channel in plan.channels])[:, None]
+    results["proposal_aerosol"] = ("proposal", "column", "year"), by_depth_column(plan) @ injected
     if "latitude" in risks.coords:
-        rates = added.sel(column=[f"injection_{name}" for name in risks["latitude"].values])
-        results["proposal_injection"] = ("proposal", "latitude", "year"), rates.values
+        results["proposal_injection"] = ("proposal", "latitude", "year"), by_latitude(plan) @ injected
+    added = [channel for channel in plan.channels if channel.latitude and channel.actor != TABLE]
+    if any(channel.column.endswith("km") or np.ptp(channel.by_month) for channel in added):
+        results["proposal_monthly_injection"] = _by_month(plan, added, injected)
     return results.assign_coords(proposal=[study.pathway[position].name for position in ranked])
+
+
+def _by_month(plan: StudyPlan, channels: list[Channel], injected: np.ndarray) -> xr.DataArray:
+    """The rates of a forcing table's columns, from the (proposal, channel, year) amounts."""
+    columns = list(dict.fromkeys(channel.column for channel in channels))
+    rates = np.zeros((len(injected), len(columns), injected.shape[-1], 12), np.float32)
+    for channel in channels:
+        rates[:, columns.index(channel.column)] += (
+            injected[:, plan.channels.index(channel), :, None] * channel.by_month
+        )
+    coords = {"injection_column": columns, "month": np.arange(1, 13)}
+    return xr.DataArray(rates, coords, ("proposal", "injection_column", "year", "month"))
 
 
 def _most_telling(outcome: Outcome) -> tuple[int, int]:

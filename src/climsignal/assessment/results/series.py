@@ -1,7 +1,7 @@
 """Year by year: what the goals watch, global temperature, the injection, and what follows a stop."""
 
-from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -10,6 +10,7 @@ from climsignal.assessment.control import Settings, at_full_strength, draw_setti
 from climsignal.assessment.goals import trend_per_decade
 from climsignal.assessment.members import DECADE
 from climsignal.assessment.monte_carlo import Outcome, samples
+from climsignal.assessment.pathways import OpenPathway
 from climsignal.assessment.plan import StudyPlan
 from climsignal.assessment.results.variables import (
     QUANTILES,
@@ -20,8 +21,8 @@ from climsignal.assessment.results.variables import (
     spread,
 )
 from climsignal.assessment.sample import MemberSample
-from climsignal.assessment.study.intervention import INJECTION, METRICS, latitude_degrees
-from climsignal.assessment.study.study import Pathway, Study
+from climsignal.assessment.study.intervention import METRICS, TABLE, latitude_degrees, setting_name
+from climsignal.assessment.study.study import Study
 from climsignal.assessment.study.values import format_span
 from climsignal.data.forcing import AEROSOL_COLUMNS
 from climsignal.runtime.notices import notify
@@ -29,6 +30,10 @@ from climsignal.stats.partition import SOURCES, partition_variance
 
 YEARS_AFTER_STOP = 10
 _RATE_YEARS = 20
+# A table's injection has stopped if it ends below this share of its peak. One of fewer years is an eruption.
+_STOPPED, _FEWEST_TABLED_YEARS = 0.02, 3
+# Runs from files do not say how long they take to phase out.
+_LONGEST_UNKNOWN_PHASE_OUT = 20
 # Internal variability moves the global mean of a base period by less than this, in K.
 _SAME_BASE_K = 0.2
 
@@ -41,14 +46,12 @@ def find(plan: StudyPlan, outcomes: list[Outcome]) -> xr.Dataset:
         outcomes[study.reference_position].sample("series_threshold").mean(),
     )
     found |= spread(
-        "aerosol", [_columns(plan, each, AEROSOL_COLUMNS) for each in injected], ["column", "year"]
+        "aerosol", [each.map(by_depth_column(plan).__matmul__) for each in injected], ["column", "year"]
     )
     coords = {"quantile": list(QUANTILES), "column": list(AEROSOL_COLUMNS), "side": ["below", "above"]}
     if latitudes := injection_latitudes(plan):
         coords["latitude"] = latitudes
-        found |= _injection(
-            plan, [_columns(plan, each, [INJECTION + name for name in latitudes]) for each in injected]
-        )
+        found |= _injection(plan, [each.map(by_latitude(plan).__matmul__) for each in injected])
     if not plan.has_temperature:
         return xr.Dataset(found, coords)
     metrics, bases = samples(outcomes, "temperature"), samples(outcomes, "base_temperature")
@@ -71,31 +74,57 @@ def find(plan: StudyPlan, outcomes: list[Outcome]) -> xr.Dataset:
         misses,
         {"units": "K", "long_name": "Ensemble mean minus the controller's target"},
     )
-    results = xr.Dataset(found | _termination(plan, metrics, settings), coords | {"metric": list(METRICS)})
+    results = xr.Dataset(found | _termination(plan, outcomes, settings), coords | {"metric": list(METRICS)})
     return results.merge(_uncertainty(plan, outcomes)) if plan.splits_uncertainty else results
 
 
 def injection_latitudes(plan: StudyPlan) -> list[str]:
-    names = [column.removeprefix(INJECTION) for column in plan.columns if column.startswith(INJECTION)]
+    names = {channel.latitude for channel in plan.channels if channel.latitude and not channel.is_pulse}
     return sorted(names, key=latitude_degrees)
 
 
-def injection_period(study: Study, pathway: Pathway) -> tuple[int, int]:
+def by_latitude(plan: StudyPlan) -> np.ndarray:
+    """(latitude, channel): sums the injection of all actors, without their pulses."""
+    latitudes = [None if channel.is_pulse else channel.latitude for channel in plan.channels]
+    return np.array(
+        [[name == other for other in latitudes] for name in injection_latitudes(plan)], np.float32
+    )
+
+
+def by_depth_column(plan: StudyPlan) -> np.ndarray:
+    """(column of optical depth, channel)."""
+    return np.array([[name == each.column for each in plan.channels] for name in AEROSOL_COLUMNS], np.float32)
+
+
+def injection_period(study: Study, opened: OpenPathway) -> tuple[int, int]:
     """The years whose mean rate is reported: those compared, or the last 20 before a stop that cuts them."""
-    start, (first, last) = pathway.earliest_start or study.years[0], study.compared
-    if pathway.earliest_stop is not None and pathway.earliest_stop <= last:
-        first, last = pathway.earliest_stop - _RATE_YEARS, pathway.earliest_stop - 1
+    start, stop, (first, last) = opened.pathway.earliest_start, opened.pathway.earliest_stop, study.compared
+    for source in opened.simulations[:1]:
+        if source.scenario.tabled:
+            rates = np.sum(list(source.scenario.tabled.values()), axis=0).mean(axis=0)
+            begins, (ends, _) = study.years[0] + int((rates > 0).argmax()), _tabled_stop(rates)
+            start = begins if start is None else min(start, begins)
+            stop = study.years[0] + ends if stop is None and ends else stop
+    start = start or study.years[0]
+    if stop is not None and stop <= last:
+        first, last = stop - _RATE_YEARS, stop - 1
     return (max(first, start), last) if start <= last else (start, study.years[1])
 
 
-def _columns(plan: StudyPlan, injected: MemberSample, wanted: Sequence[str]) -> MemberSample:
-    chosen = np.array([[name == column for column in plan.columns] for name in wanted], np.float32)
-    return injected.map(lambda values: chosen @ values)
+def _tabled_stop(rates: np.ndarray) -> tuple[int, int]:
+    """The step at which yearly `rates` begin their last fall to nothing, and its length. Zeros for none."""
+    (active,) = np.nonzero(rates > _STOPPED * rates.max())
+    if len(active) < _FEWEST_TABLED_YEARS or active[-1] == len(rates) - 1:
+        return 0, 0
+    first = active[-1] + 1
+    while first > 1 and rates[first - 1] < rates[first - 2]:
+        first -= 1
+    return int(first), int(active[-1] + 1 - first)
 
 
 def _injection(plan: StudyPlan, rates: list[MemberSample]) -> Variables:
     study, units = plan.study, "Tg SO2 yr-1"
-    periods = [injection_period(study, opened.pathway) for opened in plan.pathways]
+    periods = [injection_period(study, opened) for opened in plan.pathways]
     totals = [each.map(lambda values: values.sum(axis=-2)) for each in rates]
     means = [
         each[study.steps(span)].map(lambda values: values.mean(axis=-1))
@@ -151,12 +180,13 @@ def _control_miss(plan: StudyPlan, outcome: Outcome, settings: Settings) -> np.n
     if (controller := opened.pathway.controller) is None:
         return misses
     errors = metrics.values.astype(float)
-    errors[:, 0] -= outcome.values["target"].values[:, None]
+    errors[:, 0] -= outcome.values["target"].values
     active = np.column_stack(
         [at_full_strength(settings, year) for year in range(study.years[0], study.years[1] + 1)]
     )
     key = "most_rate" if controller.latitudes else "most_depth"
-    amount = (injected if controller.latitudes else _columns(plan, injected, ["aod"])).values.sum(axis=1)
+    limited = controller.channels if controller.latitudes else controller.channels[:1]
+    amount = injected.values[:, [plan.channels.index(channel) for channel in limited]].sum(axis=1)
     # A year in which most members have stopped, or are still too cool to need aerosol, is no test.
     counted = (active & (amount > 0)).mean(axis=0) >= 0.5
     means = metrics.with_values(np.where(active[:, None], errors, np.nan)).mean()
@@ -169,24 +199,68 @@ def _control_miss(plan: StudyPlan, outcome: Outcome, settings: Settings) -> np.n
     return misses
 
 
-def _termination(plan: StudyPlan, metrics: list[MemberSample], settings: list[Settings]) -> Variables:
-    """The global trend from the last full year of injection through the next ten, and the reference's."""
-    study, rates, usual_rates = plan.study, [], []
-    for opened, sample, drawn in zip(plan.pathways, metrics, settings, strict=True):
-        stops = drawn.get("stop", np.full(len(sample.values), opened.pathway.earliest_stop or 0)).astype(int)
-        steps = stops[:, None] - study.years[0] + np.arange(-1, YEARS_AFTER_STOP)
-        cut = (steps[:, 0] < 0) | (steps[:, -1] > study.years[1] - study.years[0])
-        if cut.any() and opened.pathway.earliest_stop is not None:
+class _Stop(NamedTuple):
+    """Of one actor. Each is (member,), in steps of the study's years."""
+
+    first: np.ndarray
+    phase_out: np.ndarray
+
+
+def _stops(plan: StudyPlan, outcome: Outcome, settings: Settings) -> list[_Stop]:
+    pathway, injected, origin = outcome.opened.pathway, outcome.values["injected"].values, plan.study.years[0]
+    stops = [
+        _Stop(settings[setting_name(name, "stop")] - origin, settings[setting_name(name, "phase_out_years")])
+        for name, actor in (pathway.intervention.actors.items() if pathway.intervention else ())
+        if actor.stop
+    ]
+    if pathway.stop is not None:
+        return [_Stop(*np.outer([pathway.stop - origin, _LONGEST_UNKNOWN_PHASE_OUT], np.ones(len(injected))))]
+    if (tabled := injected[:, [channel.actor == TABLE for channel in plan.channels]].sum(axis=1)).any():
+        stop = _Stop(*np.transpose([_tabled_stop(rates) for rates in tabled]))
+        stops += [stop] if stop.first.any() else []
+    return stops
+
+
+def _termination(plan: StudyPlan, outcomes: list[Outcome], settings: list[Settings]) -> Variables:
+    """The global trend over the steepest decade after a cut, and the reference's over the same years.
+
+    That decade starts from the last full year of injection, or as far into a phase-out as makes the mean of
+    the members steepest. Each member's own steepest would be steeper by chance.
+    """
+    study, metrics = plan.study, samples(outcomes, "temperature")
+    rates, usual_rates, first_years = [], [], []
+    for outcome, sample, drawn in zip(outcomes, metrics, settings, strict=True):
+        starts = [
+            stop.first + (share * stop.phase_out).round()
+            for stop in _stops(plan, outcome, drawn)
+            for share in np.linspace(0, 1, int(stop.phase_out.max()) + 1)
+        ]
+        decades = [
+            first.astype(int)[:, None] + np.arange(-1, YEARS_AFTER_STOP)
+            for first in starts or [np.zeros(len(sample.values))]
+        ]
+        cuts = [(steps[:, 0] < 0) | (steps[:, -1] >= sample.values.shape[-1]) for steps in decades]
+        whole = [at for at, cut in enumerate(cuts) if cut.sum() == min(map(np.sum, cuts))]
+        best = max(whole, key=lambda at: np.nan_to_num(_trends(sample, decades[at], cuts[at]).mean()))
+        steps, cut = decades[best], cuts[best]
+        if starts and cut.any():
             notify(
-                f'{cut.sum()} members of "{opened.name}" stop too near an end of the study '
+                f'{cut.sum()} members of "{outcome.opened.name}" stop too near an end of the study '
                 f"to have a {YEARS_AFTER_STOP}-year warming rate."
+            )
+        elif best == whole[-1] < len(decades) - 1 and outcome.opened.origin:
+            notify(
+                f'"{outcome.opened.name}" warms fastest in the study\'s last decade, and may warm faster '
+                "after it. Widen years."
             )
         rates.append(_trends(sample, steps, cut))
         usual_rates.append(_trends(metrics[study.reference_position], steps, cut))
+        first_years.append(np.nan if cut.all() else study.years[0] + np.median(steps[~cut, 1]).round())
     about: dict = {"units": "K/decade", "years": YEARS_AFTER_STOP}
     found = spread("rate_after_stop", rates, **about) | spread(
         "reference_rate_after_stop", usual_rates, **about
     )
+    found["decade_after_stop"] = "pathway", first_years, {"long_name": "Its first year, in the middle member"}
     return found | mean_with_limits(plan, "mean_rate_after_stop", rates, **about)
 
 

@@ -13,6 +13,7 @@ from climsignal.runtime.errors import InputError
 
 MOST_STUDY_BYTES = 2**20
 _MOST_MISTAKES_SHOWN = 10
+_UNWRITTEN_KEYS = ("between", "<number>", "<years>", "[key]")
 
 
 def read_study(path: str | Path) -> Study:
@@ -113,7 +114,7 @@ def _table_at(path: tuple[Any, ...]) -> type[BaseModel]:
 
 
 def _place(path: tuple[Any, ...], content: Mapping[str, Any]) -> str:
-    keys = [key for key in path if isinstance(key, str) and key != "between"]
+    keys = [key for key in path if isinstance(key, str) and key not in _UNWRITTEN_KEYS]
     if len(path) > 1 and path[0] in ("goal", "pathway") and isinstance(path[1], int):
         table = content[path[0]][path[1]]
         heading = table_place(path[0], path[1], table.get("name") if isinstance(table, Mapping) else None)

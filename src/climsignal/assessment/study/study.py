@@ -4,11 +4,17 @@ import math
 from collections import Counter
 from typing import Annotated, Any
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from climsignal.assessment.indices import Index
 from climsignal.assessment.study.goal import Goal
-from climsignal.assessment.study.intervention import Controller, InjectionSchedule, Intervention, Shares
+from climsignal.assessment.study.intervention import (
+    Actor,
+    Controller,
+    InjectionSchedule,
+    Intervention,
+    Shares,
+)
 from climsignal.assessment.study.values import (
     Span,
     Table,
@@ -22,7 +28,7 @@ from climsignal.assessment.study.values import (
 
 MOST_MEMBERS = 1_000_000
 MOST_PATHWAYS, MOST_GOALS = 30, 200
-MOST_SEARCHED_LATITUDES = 9
+MOST_SEARCHED_LATITUDES, MOST_SCHEDULES = 9, 20
 FEWEST_BASE_YEARS_FOR_SPREAD = 10
 _DEFAULT_COMPARED_YEARS = 20
 
@@ -32,6 +38,10 @@ class StudyScope(Table):
 
     included: Texts = ()
     excluded: Texts = ()
+
+
+def _as_tables(given: Any) -> Any:
+    return () if given is None else given if isinstance(given, list | tuple) else [given]
 
 
 class Pathway(Table):
@@ -45,7 +55,9 @@ class Pathway(Table):
     climate_models: Texts = ()
     constrain: Text | None = None
     """An observed record of global temperature, to constrain an emulator of many climate models."""
-    schedule: InjectionSchedule | None = None
+    schedule: Annotated[tuple[InjectionSchedule, ...], BeforeValidator(_as_tables)] = Field(
+        (), max_length=MOST_SCHEDULES, description="One table, or a list of them for several actors."
+    )
     controller: Controller | None = None
     start: Year | None = None
     stop: Year | None = None
@@ -62,8 +74,6 @@ class Pathway(Table):
             raise ValueError("Real runs cannot be constrained. Use an emulator.")
         if self.emulator and not self.scenario:
             raise ValueError('An emulator needs scenario, such as "ssp245" or a name in its forcing table.')
-        if self.schedule and self.controller:
-            raise ValueError("This has both a schedule and a controller. Keep one of them.")
         if self.intervention and (self.start is not None or self.stop is not None):
             raise ValueError("Move start and stop into this pathway's schedule or controller.")
         if self.start is not None and self.stop is not None and self.stop <= self.start:
@@ -72,15 +82,19 @@ class Pathway(Table):
 
     @property
     def intervention(self) -> Intervention | None:
-        return self.schedule or self.controller
+        return Intervention(self.controller, self.schedule) if self.controller or self.schedule else None
 
     @property
     def earliest_start(self) -> int | None:
-        return self.intervention.start.low if self.intervention else self.start
+        return min((actor.start.low for actor in self._actors), default=self.start)
 
     @property
     def earliest_stop(self) -> int | None:
-        return self.intervention.stop.low if self.intervention and self.intervention.stop else self.stop
+        return min((actor.stop.low for actor in self._actors if actor.stop), default=self.stop)
+
+    @property
+    def _actors(self) -> list[Actor]:
+        return list(self.intervention.actors.values()) if self.intervention else []
 
     def describe(self) -> str:
         if self.files:
@@ -139,7 +153,7 @@ class Study(Table):
             spans[f"{self.place(goal)}, base"] = goal.base or self.base
         for pathway in self.pathway:
             timing = pathway.intervention.settings if pathway.intervention else {}
-            for key in sorted(timing.keys() & {"start", "pause", "stop"}):
+            for key in (key for key in timing if key.split(".")[-1] in ("start", "pause", "stop")):
                 spans[f"{self.place(pathway)}, {key}"] = timing[key].between
             for key, year in (("start", pathway.start), ("stop", pathway.stop)):
                 if year is not None:
@@ -188,6 +202,19 @@ class Study(Table):
                 '"standard_deviations".'
             )
         return ""
+
+    @model_validator(mode="after")
+    def _followed_pathways_exist(self) -> "Study":
+        follows = {each.name: each.controller.follow if each.controller else None for each in self.pathway}
+        for pathway in self.pathway:
+            choices = [p.name for p in self.pathway if p.emulator == pathway.emulator and not follows[p.name]]
+            if follows[pathway.name] not in (None, *choices):
+                remedy = f"Choose {' or '.join(choices)}." if choices else "Add one."
+                raise ValueError(
+                    f'{self.place(pathway)}, controller.follow: "{follows[pathway.name]}" is not a pathway '
+                    f"of the same emulator that follows no other. {remedy}"
+                )
+        return self
 
     @model_validator(mode="after")
     def _search_has_a_controller(self) -> "Study":

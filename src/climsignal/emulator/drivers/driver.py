@@ -18,6 +18,7 @@ from climsignal.emulator.drivers.history import History
 from climsignal.emulator.drivers.injection import (
     INJECTION_COLUMNS,
     AerosolStage,
+    injection_altitude,
     injection_latitude,
     source_count,
     source_rates,
@@ -156,6 +157,11 @@ class Driver(Part):
     def takes_injection(self) -> bool:
         return takes_injection(self.columns)
 
+    @property
+    def takes_altitude(self) -> bool:
+        """And whether the season counts. Neither does in a model of format 1 or 2."""
+        return source_count(self.columns) == len(INJECTION_COLUMNS)
+
     def schedule(self, table: ForcingTable, scenario: str, first_year: int) -> Schedule:
         """A scenario's inputs for a run from `first_year`, with a variant for each member in the table."""
         table, _, infers_aerosol = self._completed(table, scenario)
@@ -166,6 +172,8 @@ class Driver(Part):
             table, scenario, self.columns, self._history, first_year, table.members(scenario)
         )
         self._check_plausible(schedule)
+        for caveat in self._caveats(source_rates(schedule.inputs, self.columns)):
+            notify(caveat)
         if self.columns:
             self._history.check_baseline(table.schedule(scenario, self.columns, table.members(scenario)[0]))
         return replace(schedule, infers_aerosol=infers_aerosol)
@@ -250,6 +258,28 @@ class Driver(Part):
         if not self.takes_injection:
             return np.zeros((len(inputs), inputs.shape[1] // MONTHS), bool)
         return self._stage.beyond(source_rates(inputs, self.columns))
+
+    def annual_injection(
+        self, schedule: Schedule, years: tuple[int, int]
+    ) -> dict[tuple[float, float | None], np.ndarray]:
+        """(variant, year) rates of the sources in use, by latitude and any altitude below the usual."""
+        if not (count := source_count(self.columns)):
+            return {}
+        rates = source_rates(schedule.between(*years), self.columns)
+        annual = rates.reshape(len(rates), -1, MONTHS, count).mean(2).transpose(2, 0, 1)
+        return {
+            (injection_latitude(column) or 0.0, injection_altitude(column)): series
+            for column, series in zip(self.columns[-count:], annual, strict=True)
+            if series.any()
+        }
+
+    def caveats(self, columns: Sequence[str]) -> list[str]:
+        """What the response to these injection columns rests on, beyond the training runs."""
+        return self._caveats(to_sources(columns, source_count(self.columns)))
+
+    def _caveats(self, rates: np.ndarray) -> list[str]:
+        used = np.asarray(rates.any(tuple(range(rates.ndim - 1))))
+        return self._stage.caveats(used) if used.any() else []
 
     def zonal_depth(self, schedule: Schedule, years: range) -> np.ndarray:
         """(variant, month, band): optical depth above the background, tabled or injected."""

@@ -44,6 +44,10 @@ _LIFETIMES, _EXPONENTS = (0.5, 0.6, 0.7, 0.85, 1.0, 1.25), (0.55, 0.65, 0.75, 0.
 # The runs' departure from the prior kernel is alike over this many degrees, and is trusted after this many
 # years at the standard rate.
 _ALIKE_DEGREES, _PRIOR_YEARS = 200.0, 0.05
+_ASSUMED_KERNEL = (
+    "How aerosol spreads from poleward of 30° is assumed, since no run that was learned from shows it."
+)
+_ONE_MODEL = "The effects of altitude and season rest on one climate model, UKESM1."
 _MIXING_DEGREES = (15.0, 60.0)
 _LEAST_RATE, _RATE_MARGIN = 0.1, 1.1
 
@@ -213,6 +217,13 @@ class AerosolStage(Part):
         annual = rates.reshape(*rates.shape[:-2], -1, MONTHS, count).mean(-2)
         unseen = (LATITUDES.clip(*self.latitudes) != LATITUDES) | (self.lowest_km > ALTITUDES)
         return (annual @ unseen[-count:] > _LEAST_RATE) | (annual.sum(-1) > _RATE_MARGIN * self.most_rate)
+
+    def caveats(self, used: np.ndarray) -> list[str]:
+        """What a result rests on, beyond the runs that were learned from, if these (source,) are `used`."""
+        latitudes, altitudes = LATITUDES[-len(used) :][used], ALTITUDES[-len(used) :][used]
+        unseen = latitudes[latitudes.clip(*self.latitudes) != latitudes]
+        found = [_ASSUMED_KERNEL] if (np.abs(unseen) > SUBTROPICS).any() else []
+        return [*found, _ONE_MODEL] if (altitudes < self.lowest_km).any() else found
 
     def burden(self, rates: np.ndarray, before: np.ndarray | None = None) -> np.ndarray:
         """m through (..., month, source) `rates`, after the twelve months of m `before` them."""

@@ -70,7 +70,7 @@ def course_panels(results: xr.Dataset) -> list[tuple[str, str, str, dict]]:
         label = f"Change from {results.attrs['base']} (K)"
         panels.append(("temperature", "Global temperature", label, {"metric": "global_mean"}))
     if "injection" in results:
-        panels.append(("injection", "Injection added to the scenario", RATE_UNITS, {}))
+        panels.append(("injection", "Injection", RATE_UNITS, {}))
     if results["aerosol"].any():
         panels.append(("aerosol", "Aerosol added to the scenario", "Mean optical depth", {"column": "aod"}))
     return panels

@@ -165,6 +165,15 @@ def strategy_figure(results: xr.Dataset) -> Figure:
     left.plot(rate[meets], risk[meets], "o", color=GREY, markersize=3, label="Other mixes")
     if not meets.all():
         left.plot(rate[~meets], risk[~meets], "x", color=GREY, markersize=3, label="Misses the target")
+    for name, marker, label in (
+        ("rate", "s", "Ties with least sulphur"),
+        ("risk", "D", "Ties with least risk"),
+    ):
+        ties = results[f"strategy_ties_least_{name}"].values
+        colour = COLOURS[1 + (name == "risk")]
+        left.plot(rate[ties], risk[ties], marker, color=colour, markersize=5, fillstyle="none", label=label)
+    limits = (100 * results[f"strategy_risk_{end}"].values[efficient] for end in ("low", "high"))
+    left.vlines(rate[efficient], *limits, color=COLOURS[0], linewidth=0.8)
     left.plot(
         rate[efficient],
         risk[efficient],

@@ -11,7 +11,6 @@ from climsignal.report.assessment.wording import (
     amount_text,
     chance_text,
     effect_text,
-    efficient_strategies,
     limits_of,
     listed,
     median,
@@ -31,7 +30,14 @@ def finding(results: xr.Dataset) -> str:
     reference, *rest = told = pathways(results)
     shown = (np.arange(results.sizes["goal"]) < _MOST_GOALS_TOLD) | (results["goal_regions"].values > 0)
     paragraphs = [[_warming(told)], *([_effect(told, goal)] for goal in results["goal"].values[shown])]
-    paragraphs.append([_failures(reference), injection(reference), _missed_target(reference)])
+    paragraphs.append(
+        [
+            _failures(reference),
+            injection(reference),
+            reference["pathway_caveats"].item(),
+            _missed_target(reference),
+        ]
+    )
     for pathway in rest:
         is_new = not any(injection(pathway) in paragraph for paragraph in paragraphs)
         sulphur = injection(pathway) if is_new else ""
@@ -40,6 +46,7 @@ def finding(results: xr.Dataset) -> str:
                 _regions(pathway),
                 _risks(pathway, reference),
                 sulphur,
+                pathway["pathway_caveats"].item(),
                 _missed_target(pathway),
                 termination(pathway),
                 look_alike(pathway),
@@ -237,7 +244,8 @@ def termination(pathway: xr.Dataset) -> str:
     if "mean_rate_after_stop" not in pathway or np.isnan(pathway["mean_rate_after_stop"]):
         return ""
     text = (
-        "In the decade after injection is cut, global temperature changes by "
+        f"In the steepest decade after injection is cut, from {pathway['decade_after_stop']:.0f}, global "
+        "temperature changes by "
         f"{amount_text(*limits_of(pathway, 'mean_rate_after_stop'), 'K')}"
     )
     if np.isnan(usual := median(pathway["reference_rate_after_stop"])):
@@ -254,19 +262,42 @@ def strategies(results: xr.Dataset) -> str:
     subject = (
         f"Of {results.sizes['strategy']} mixes of latitudes for {quoted(results.attrs['strategy_pathway'])},"
     )
-    if not len(efficient := efficient_strategies(results)):
+    if "confirmed" not in results.dims:
         return f"{subject} none holds the target in every climate model. Raise most_rate, or the target."
-    cheapest, safest = (results.isel(strategy=at) for at in efficient[[0, -1]])
-    text = (
-        f"{subject} the least sulphur is needed with {mix_text(cheapest)}: "
-        f"{cheapest['strategy_rate']:.1f} {RATE_UNITS}"
+    usual, cheap, safe = (results.isel(confirmed=at) for at in range(3))
+    ties = int(results["strategy_ties_least_rate"].sum())
+    least = results["strategy_rate"].where(results["strategy_meets_target"]).min().item()
+    cheapest = (
+        f"{ties} cannot be told from the one that needs least sulphur, {least:.1f} {RATE_UNITS}. "
+        "The safest of those is"
+        if ties > 1
+        else "the least sulphur is needed with"
     )
-    text += f", with a mean risk of {percent(cheapest['strategy_risk'].item())} on the other goals."
-    if len(efficient) == 1:
-        return f"{text} No mix has a lower risk."
+    texts = [f"{subject} {cheapest} {_confirmed(cheap)}"]
+    if safe["confirmed_strategy"] == cheap["confirmed_strategy"]:
+        texts.append("No mix had a lower risk in the search.")
+    else:
+        texts.append(f"The least risk in the search comes with {_confirmed(safe)}")
+    if (ties := int(results["strategy_ties_least_risk"].sum())) > 1:
+        texts.append(f"The risks of the safest {ties} mixes cannot be told apart.")
+    if safe["confirmed_risk_difference_high"] < 0:
+        verdict = "is safer than"
+    else:
+        verdict = "is riskier than" if safe["confirmed_risk_difference_low"] > 0 else "cannot be told from"
+    texts.append(
+        f"The search's safest mix {verdict} the pathway as it stands, whose mean risk is "
+        f"{chance_text(*limits_of(usual, 'confirmed_risk'))}. These figures are of "
+        f"{results['confirmed_members'].item()} fresh members."
+    )
+    return sentences(*texts, results.attrs["strategy_caveats"])
+
+
+def _confirmed(result: xr.Dataset) -> str:
     return (
-        f"{text} The least risk, {percent(safest['strategy_risk'].item())}, comes with {mix_text(safest)}, "
-        f"which needs {safest['strategy_rate']:.1f}."
+        f"{mix_text(result.isel(strategy=result['confirmed_strategy'].item()))}: "
+        f"{result['confirmed_rate']:.1f} {RATE_UNITS}, a mean risk of "
+        f"{chance_text(*limits_of(result, 'confirmed_risk'))}, and at worst "
+        f"{percent(result['confirmed_worst_chance'].item())} for {quoted(result['confirmed_worst_goal'])}."
     )
 
 

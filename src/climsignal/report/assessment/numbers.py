@@ -86,7 +86,15 @@ def member_numbers(results: xr.Dataset) -> pd.DataFrame:
 
 
 def strategy_numbers(results: xr.Dataset) -> pd.DataFrame:
-    names = ["rate", "least_rate", "most_rate", "risk", "meets_target", "is_efficient", "extrapolated"]
+    names = [
+        *_with_limits("rate"),
+        "least_rate",
+        "most_rate",
+        *_with_limits("risk"),
+        "worst_goal",
+        "worst_chance",
+    ]
+    names += ["meets_target", "is_efficient", "ties_least_rate", "ties_least_risk", "extrapolated"]
     wide = [
         results[f"strategy_{name}"].to_pandas().add_prefix(f"{name} ")
         for name in ("share", "chance", "effect")
@@ -98,6 +106,10 @@ def proposed_aerosol(results: xr.Dataset) -> pd.DataFrame:
     """Laid out as a forcing table."""
     columns = results["proposal_aerosol"].to_dataset("column")
     columns = columns if results["proposal_aerosol"].any() else columns.drop_vars(list(columns))
-    for name in results["latitude"].values if "proposal_injection" in results else []:
-        columns[f"injection_{name}"] = results["proposal_injection"].sel(latitude=name, drop=True)
-    return columns.to_dataframe(["proposal", "year"]).reset_index().rename(columns={"proposal": "scenario"})
+    if "proposal_monthly_injection" in results:
+        columns = columns.merge(results["proposal_monthly_injection"].to_dataset("injection_column"))
+    elif "proposal_injection" in results and results["proposal_injection"].any():
+        for name in results["latitude"].values:
+            columns[f"injection_{name}"] = results["proposal_injection"].sel(latitude=name, drop=True)
+    dims = [dim for dim in ("proposal", "year", "month") if dim in columns.dims]
+    return columns.to_dataframe(dims).reset_index().rename(columns={"proposal": "scenario"})

@@ -10,7 +10,7 @@ from climsignal.assessment.results.variables import FEWEST_FOR_BANDS
 from climsignal.report.assessment import charts, estimates, places, tables
 from climsignal.report.assessment.finding import finding, intervals, strategies, termination
 from climsignal.report.assessment.trust import add_dates, add_proposals, add_trust, describe_members
-from climsignal.report.assessment.wording import percent, quoted, sentences
+from climsignal.report.assessment.wording import caveats, percent, quoted, sentences
 from climsignal.report.maps import Atlas
 from climsignal.report.page import Report
 from climsignal.report.uncertainty import add_uncertainty
@@ -52,6 +52,7 @@ def _marks(results: xr.Dataset) -> str:
     return sentences(
         "Ticks are single climate models." if "model" in results.dims else None,
         hollow if results["goal_extrapolated"].any() else None,
+        caveats(results),
     )
 
 
@@ -175,7 +176,7 @@ def _termination(report: Report, results: xr.Dataset) -> None:
     report.figure(
         "termination",
         partial(charts.termination_figure, results),
-        "Each member's trend from its last full year of injection on. "
+        "Each member's trend over the decade after the cut in which the members' mean is steepest. "
         + (
             "Each point is one run."
             if results["members"].max() < FEWEST_FOR_BANDS
@@ -197,12 +198,19 @@ def _strategies(report: Report, results: xr.Dataset) -> None:
         f"Each mix holds the global mean at the target of {quoted(about['strategy_pathway'])}. The "
         "rate is the mean of "
         f"{about['strategy_first_year']}–{about['strategy_last_year']}, and the risk the mean over "
-        "the goals in the table.",
+        f"the goals in the table. {about['strategy_caveats']}".strip(),
+    )
+    level = percent(about["confidence"])
+    report.table(
+        tables.confirmed_table(results),
+        "The recommended mixes and the pathway as it stands, run again on "
+        f"{results['confirmed_members'].item()} members that took no part in the search. "
+        f"Brackets hold {level} intervals.",
+        "confirmed-table",
     )
     caption = sentences(
-        "The mixes that no other beats, with each goal's chance of failure.",
-        "Brackets span the climate models." if "model" in results.dims else None,
-        "The search ranks mixes, and small differences lie within the emulator's error: for intervals, give "
-        "a mix a pathway of its own, as latitudes = { 30S = 60, 30N = 40 }. strategies.csv has every mix.",
+        f"The mixes that no other beats in the search, with {level} intervals and each goal's chance.",
+        "Those of the rates span the climate models." if "model" in results.dims else None,
+        "A tie is a difference within the uncertainty. strategies.csv has every mix.",
     )
     report.table(tables.strategy_table(results), caption, "strategy-table")

@@ -14,12 +14,14 @@ from climsignal.report.assessment.wording import (
     effect_text,
     efficient_strategies,
     limits_of,
+    listed,
     median,
     mix_text,
     other_names,
     percent,
     quoted,
     ratio_text,
+    sentences,
     shares_at_levels,
     year_text,
 )
@@ -62,7 +64,10 @@ def pathway_table(results: xr.Dataset) -> pd.DataFrame:
             {
                 "Pathway": headings["Pathway"]
                 + (" (reference)" if headings["Pathway"] == result.attrs["reference"] else ""),
-                "What it is": result["pathway_description"].item(),
+                "What it is": sentences(
+                    result["pathway_description"].item() + ("." if result["pathway_caveats"].item() else ""),
+                    result["pathway_caveats"].item(),
+                ),
                 "Members": f"{result['members'].item():,}"
                 + (f" of {result['models'].item()} models" if result["models"] > 1 else ""),
                 "Warming": _optional(result, "warming", "K"),
@@ -180,20 +185,49 @@ def level_table(results: xr.Dataset) -> pd.DataFrame:
     return _tidy(rows)
 
 
+def _strategy_risks(result: xr.Dataset, dim: str) -> dict[str, str]:
+    chances = result[f"{dim}_chance"].to_series()[result["strategy_counts_goal"].values]
+    worst = result[f"{dim}_worst_goal"].item()
+    return {
+        "Mean risk": chance_text(*limits_of(result, f"{dim}_risk")),
+        "Worst goal": f"{worst}: {percent(result[f'{dim}_worst_chance'].item())}",
+        **{str(goal): percent(chance) for goal, chance in chances[:_MOST_GOAL_COLUMNS].items()},
+    }
+
+
 def strategy_table(results: xr.Dataset) -> pd.DataFrame:
     rows = []
     for number, at in enumerate(efficient_strategies(results), start=1):
         result = results.isel(strategy=at)
-        least, most = (result[f"strategy_{end}_rate"].item() for end in ("least", "most"))
-        rate = f"{result['strategy_rate']:.1f}" + (f" ({least:.1f} to {most:.1f})" if least < most else "")
-        row = {"Mix": str(number), "Injection": mix_text(result), "Tg SO₂ a year": rate}
-        chances = result["strategy_chance"].to_series()[results["strategy_counts_goal"].values]
-        row |= {str(goal): percent(chance) for goal, chance in chances[:_MOST_GOAL_COLUMNS].items()}
+        ties = {"least sulphur": "rate", "least risk": "risk"}
         rows.append(
-            row
-            | {
-                "Mean risk": percent(result["strategy_risk"].item()),
+            {
+                "Mix": str(number),
+                "Injection": mix_text(result),
+                "Tg SO₂ a year": "{:.1f} ({:.1f} to {:.1f})".format(*limits_of(result, "strategy_rate")),
+                "Ties with": listed(
+                    [n for n, key in ties.items() if result[f"strategy_ties_least_{key}"]] or ["–"]
+                ),
+                **_strategy_risks(result, "strategy"),
                 "Outside training": percent(result["strategy_extrapolated"].item()),
+            }
+        )
+    return pd.DataFrame(rows)
+
+
+def confirmed_table(results: xr.Dataset) -> pd.DataFrame:
+    rows = []
+    for name in results["confirmed"].values.tolist():
+        result = results.sel(confirmed=name)
+        at, rate = result["confirmed_strategy"].item(), result["confirmed_rate"].item()
+        rows.append(
+            {
+                "Choice": name.capitalize(),
+                "Injection": quoted(results.attrs["strategy_pathway"])
+                if at < 0
+                else mix_text(results.isel(strategy=at)),
+                "Tg SO₂ a year": "–" if np.isnan(rate) else f"{rate:.1f}",
+                **_strategy_risks(result, "confirmed"),
             }
         )
     return pd.DataFrame(rows)

@@ -7,8 +7,10 @@ import xarray as xr
 from climsignal.assessment.results.variables import FEWEST_FOR_BANDS
 from climsignal.report.assessment import charts, maps, tables
 from climsignal.report.assessment.finding import detection, look_alike
-from climsignal.report.assessment.wording import listed, other_names, percent, quoted, sentences
+from climsignal.report.assessment.wording import caveats, listed, other_names, percent, quoted, sentences
 from climsignal.report.page import Report
+
+_PROPOSED_RATES = ("proposal_injection", "proposal_monthly_injection")
 
 
 def describe_members(results: xr.Dataset) -> str:
@@ -97,6 +99,8 @@ def add_trust(report: Report, results: xr.Dataset) -> None:
     if results["aerosol"].any() or "injection" in results:
         omitted.append("how the aerosol would be delivered, and its effects on anything not emulated")
     report.bullets("The intervals leave out:", omitted)
+    if text := caveats(results):
+        report.paragraphs(text)
     if "skill" in results:
         held_out = listed(sorted(set(results["held_out"].values)))
         report.table(
@@ -118,6 +122,8 @@ def add_proposals(report: Report, results: xr.Dataset) -> None:
         "member that is "
         "outside training longest."
     )
-    if results["proposal_aerosol"].any() or "proposal_injection" in results:
+    if results["proposal_aerosol"].any() or any(
+        results[name].any() for name in _PROPOSED_RATES if name in results
+    ):
         caption += " Its aerosol is in proposed_aerosol.csv."
     report.table(tables.proposal_table(results), caption, "proposals")

@@ -110,6 +110,18 @@ def median(values: xr.DataArray) -> float:
     return float(values.sel(quantile=0.5))
 
 
+def caveats(results: xr.Dataset) -> str:
+    """What the pathways' injection rests on, beyond the emulator's training runs."""
+    texts = results["pathway_caveats"].to_series()
+    return sentences(
+        *(
+            f"For {listed(list(map(quoted, texts.index[texts == text])))}: {text}"
+            for text in texts.unique()
+            if text
+        )
+    )
+
+
 def mix_text(strategy: xr.Dataset) -> str:
     shares = strategy["strategy_share"].to_series()
     return listed([f"{100 * share:.0f} % at {degrees(name)}" for name, share in shares[shares > 0].items()])
