@@ -146,7 +146,8 @@ def _example(name: str) -> str:
 
 
 def assess_injection(work: Workspace, members: int) -> Usage:
-    return work.assess(re.sub(r"(?m)^members = \d+", f"members = {members}", _example("injection")))
+    text = (CHECKOUT / "benchmarks" / "sai-study.toml").read_text(encoding="utf-8")
+    return work.assess(re.sub(r"(?m)^members = \d+", f"members = {members}", text))
 
 
 def assess_real_runs(name: str) -> Callable[[Workspace, int], Usage]:
@@ -196,7 +197,7 @@ SIZED = {
         "`emulator run builtin:cmip6`: members of each", run_builtin("cmip6"), (100, 1000)
     ),
     "builtin-sai": Sized("`emulator run builtin:sai`: members of each", run_builtin("sai"), (100, 1000)),
-    "injection": Sized("examples/injection-study.toml: members of each", assess_injection, (100, 1000)),
+    "injection": Sized("benchmarks/sai-study.toml: members of each", assess_injection, (100, 1000)),
     "impacts": Sized("examples/impacts-study.toml: members", assess_real_runs("impacts"), (3, 30)),
     "cesm2": Sized("examples/cesm2-study.toml: members", assess_real_runs("cesm2"), (3, 30)),
     "extract": Sized("`indicator extract`, 30 synthetic runs: cells", extract, (864, 8640)),

@@ -1,11 +1,15 @@
 """Studies on the built-in emulators, and the controller against real ones."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from benchmarks.controller import left_out
 from climsignal import Emulator, InputError, assess, open_ensemble, partition_uncertainty, read_forcing
+from climsignal.data.assessed import ASSESSED_PROJECTIONS
+from climsignal.report.assessment.finding import finding
 from climsignal.report.assessment.story import assessment_report
 
 GISS = "GISS-E2-1-G-modal"
@@ -113,3 +117,38 @@ def test_the_controller_needs_what_a_real_one_did_that_the_emulator_never_saw(sh
     folder = shared_data / "sai" / "runs"
     runs = open_ensemble(folder / "cesm2-waccm-ma_global.nc", "tas").load()
     assert abs(left_out("pair30", runs, read_forcing(folder / "injection.csv"), members=10)["Miss (%)"]) <= 20
+
+
+def test_a_faithful_built_in_stands_beside_the_assessed_warming(study, given, shared_data):
+    table = pd.read_csv(shared_data / "warming" / "ar6_assessed.csv", index_col=[0, 1]) + 0.85
+    for (first, _), scenarios in ASSESSED_PROJECTIONS.items():
+        for name, levels in scenarios.items():
+            np.testing.assert_allclose(levels, table.loc[first, name], atol=0.05)
+    text = finding(assess(study({**CMIP6, "climate_models": "CanESM5"}), given))
+    assert re.search(
+        r"warm by 3\.\d K .* in 2041–2059, where IPCC AR6 assesses 2\.1 K \(1\.8 to 2\.6\)", text
+    )
+
+
+WORLD = {"emulator": "builtin:world", "forcing": None, "scenario": "ssp245"}
+
+
+def test_each_world_counts_from_its_own_preindustrial_and_draws_no_second_error(study):
+    goal = {"threshold": "above_preindustrial", "fails_above": 2, "period": [2040, 2049]}
+    held = {**WORLD, "controller": {"start": 2025, "target": 1.4}}
+    results = assess(study(WORLD, held, goals=[goal], years=[2015, 2049], base=[2015, 2024], members=6))
+    free, steered = results["effect_high"].values[:, 0] - results["effect_low"].values[:, 0]
+    warming = results["margin"].values[..., 0] + 2
+    assert free == pytest.approx(np.ptp(warming[0]), abs=1e-3) and steered < free
+    assert warming[1].mean() == pytest.approx(1.4, abs=0.06)
+    assert (results["chance_high"] == results["sampling_high"]).all()
+
+
+def test_a_pathway_may_be_a_table_of_warming(study):
+    years = np.arange(1850, 2040)
+    table = pd.DataFrame({"year": years, "temperature": 0.02 * (years - 1950).clip(min=0)})
+    goal = {"threshold": "above_preindustrial", "fails_above": 2, "period": [2020, 2039]}
+    tables = study(
+        {**WORLD, "warming": "table", "scenario": "ramp"}, goals=[goal], years=[2015, 2039], members=4
+    )
+    assert assess(tables, {"table": table})["effect"].item() == pytest.approx(1.59, abs=0.08)

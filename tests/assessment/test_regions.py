@@ -33,7 +33,7 @@ def runs(planted):
 def people():
     """On a 5° grid from the north, as such files often are: 300 at 42.5°N 12.5°E, and 100 at 2.5°N."""
     axes = {"latitude": np.arange(87.5, -90, -5), "longitude": np.arange(-177.5, 180, 5)}
-    counts = xr.DataArray(np.zeros((36, 72)), axes, name="pop")
+    counts = xr.DataArray(np.zeros((36, 72)), axes, name="pop", attrs={"units": "people"})
     counts.loc[42.5, 12.5], counts.loc[2.5, 12.5], counts.loc[-87.5, 2.5] = 300, 100, -9999
     return counts.to_dataset()
 

@@ -192,7 +192,7 @@ def test_one_run_does_not_show_that_nobody_is_better_off(study, planted):
             r'\[\[goal\]\] 1 \("g0"\), variable: "p0" has no variable tass. Did you mean tas\?',
         ),
         ({}, {"region": {"south": 70}}, r'\("g0"\), region: "p0" has no value of tas over 70°N to 90°N'),
-        ({}, {"region": "Sahel"}, 'add regions = "FILE.geojson"'),
+        ({}, {"region": "Atlantis"}, 'Sahel.*add regions = "FILE.geojson"'),
         ({}, {"period": [2050, 2069]}, r'No run of "p0" has annual temperature for all of 2050–2069'),
         ({}, {"threshold": "absolute", "fails_above": 30}, "never near 30.*Add 273.15"),
         ({}, {"variable": "pr", "threshold": "absolute", "fails_above": 3e-5}, "Multiply .* by 86400"),

@@ -1,7 +1,10 @@
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from benchmarks import fuzz_study
 from climsignal import InputError
 from climsignal.assessment.study.reading import parse_study, read_study
 
@@ -102,3 +105,10 @@ def test_an_impossible_intervention_is_refused(study, pathway, message):
 def test_a_file_that_is_no_study_is_refused(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, content)
+
+
+@pytest.mark.parametrize("check", [fuzz_study.edited_tables, fuzz_study.edited_bytes])
+@settings(max_examples=150, deadline=None, derandomize=True)
+@given(data=st.data())
+def test_nothing_but_an_input_error_comes_out(check, data):
+    check(data)

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 from dask.base import tokenize
 
-from climsignal.data.forcing import as_forcing
+from climsignal.data.forcing import as_forcing, as_warming, warming_level
 from climsignal.data.reading import as_ensemble, expand_paths, open_ensemble, open_static
 from climsignal.runtime.errors import InputError
 
@@ -45,6 +45,13 @@ class StudyInputs:
         if (name, scenario) not in self._read:
             self._read[name, scenario] = as_forcing(table, scenario)
         return self._read[name, scenario]
+
+    def warming(self, name: str | float, scenario: str) -> pd.DataFrame | float:
+        """A level in K, or a table."""
+        is_level = not isinstance(name, str) or (name not in self._given and warming_level(name) is not None)
+        if (key := ("warming", name, scenario)) not in self._read:
+            self._read[key] = as_warming(name if is_level else self.get(str(name), Path), scenario)
+        return self._read[key]
 
     def static(self, name: str) -> xr.Dataset:
         static = self.get(name, Path)

@@ -225,7 +225,11 @@ def _emulated(pathway: Pathway, study: Study, inputs: StudyInputs, origin: Any) 
     if isinstance(origin, xr.Dataset | xr.DataArray | xr.DataTree):
         raise InputError(f'"{pathway.emulator}" holds runs. Name it as files, and not as emulator.')
     name = str(pathway.scenario)
-    forcing = inputs.forcing(pathway.forcing, name) if pathway.forcing else None
+    forcing: Any = inputs.forcing(pathway.forcing, name) if pathway.forcing else None
+    if pathway.warming is not None:
+        if isinstance(origin, SyntheticEarth):
+            raise InputError("The synthetic Earth takes forcing, not warming.")
+        forcing = inputs.warming(pathway.warming, name)
     if forcing is None and not getattr(origin, "knows_scenarios", False):
         raise InputError('This emulator needs a table. Add forcing = "FILE.csv", or use a built-in one.')
     members = np.arange(study.members)
@@ -240,7 +244,7 @@ def _emulated(pathway: Pathway, study: Study, inputs: StudyInputs, origin: Any) 
     models, sources = _chosen_models(pathway, list(origin.climate_models)), []
     several = len(origin.climate_models) > 1
     for model in models:
-        key = id(origin), model, pathway.forcing, name, study.years, study.seed
+        key = id(origin), model, pathway.forcing, pathway.warming, name, study.years, study.seed
         if key in inputs.prepared:
             scenario, notices = inputs.prepared[key]
             for notice in notices:  # It may have been made for an earlier study.
@@ -254,8 +258,9 @@ def _emulated(pathway: Pathway, study: Study, inputs: StudyInputs, origin: Any) 
             inputs.prepared[key] = scenario, notices
         sources.append(Simulation(scenario, study, members))
     weights = (origin.select(models) if several else origin).model_weights
+    table = forcing if isinstance(forcing, pd.DataFrame) else None
     facts = replace(origin.facts, emulator=str(pathway.emulator))
-    return OpenPathway(pathway, sources, facts, {model: weights[model] for model in models}, origin, forcing)
+    return OpenPathway(pathway, sources, facts, {model: weights[model] for model in models}, origin, table)
 
 
 def _chosen_models(pathway: Pathway, held: list[str]) -> list[str]:

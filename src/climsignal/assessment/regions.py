@@ -14,8 +14,9 @@ from climsignal.assessment.inputs import StudyInputs, at
 from climsignal.assessment.population import Population, read_population
 from climsignal.assessment.study.goal import Goal
 from climsignal.assessment.study.reading import known_name
-from climsignal.assessment.study.region import Region, describe_box
+from climsignal.assessment.study.region import COUNTRIES, NAMED_BOXES, Region, describe_box
 from climsignal.assessment.study.study import Study
+from climsignal.data.countries import find_country
 from climsignal.data.outlines import read_outlines
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import notify
@@ -86,8 +87,10 @@ class RegionFinder:
         columns = np.array(people if goal.weights == "people" else [place.area for place in places]) * valid
         if not (kept := columns.any(axis=1))[0]:
             raise InputError(f'Nobody lives in {goal.region}. Choose another region, or weights = "area".')
+        if goal.weights == "people" and not goal.each:
+            places = [self._where_mapped(places[0], goal)]
         if empty := [place.name for place in compress(places, ~kept)]:
-            lack = "values or no people" if goal.weights == "people" else "values"
+            lack = "values, no people, or no full map of people" if goal.weights == "people" else "values"
             notify(f"Results by region leave out {_some(empty)}, for having no {lack}.")
         used = np.flatnonzero(((places[0].area > 0) & valid) | columns.any(axis=0))
         weights = columns[kept][:, used].T
@@ -110,7 +113,7 @@ class RegionFinder:
         return is_column and np.ptp(rectilinear_edges(self.cells)[1]) > 359
 
     def _places(self, goal: Goal) -> list[Place]:
-        region = goal.region
+        region = self._built_in(goal.region)
         whole = self._whole(region)
         places = [self._within(whole, part) for part in self._parts(goal.each)] if goal.each else []
         if isinstance(goal.each, str) and places:
@@ -127,6 +130,25 @@ class RegionFinder:
         places = [place._replace(area=place.area * share) for place in places]
         averaged = region.on_surface(whole.averaged if whole.outline is not None else None)
         return [places[0]._replace(averaged=averaged), *places[1:]]
+
+    def _built_in(self, region: Region) -> Region:
+        """A name is a box of ours or a country, unless the study or the data bring regions of their own."""
+        if not region.name or region.geojson or self._names or self.study.regions not in (None, COUNTRIES):
+            return region
+        for name, (surface, *edges) in NAMED_BOXES.items():
+            if name.casefold() == region.name.casefold().removeprefix("the "):
+                keys = dict(zip(("south", "north", "west", "east"), edges, strict=True))
+                return Region.model_validate(
+                    keys | {"surface": surface if region.surface == "all" else region.surface}
+                )
+        try:
+            return region.model_copy(update={"name": find_country(region.name), "geojson": COUNTRIES})
+        except InputError as problem:
+            raise InputError(
+                f"{problem} Other names are global, land, sea, {', '.join(NAMED_BOXES)}. For outlines "
+                "of your own, "
+                'add regions = "FILE.geojson" above the first table.'
+            ) from None
 
     def _whole(self, region: Region) -> Place:
         name = str(region.model_copy(update={"surface": "all"}))
@@ -166,7 +188,8 @@ class RegionFinder:
             )
         if not outlines:
             raise InputError(
-                'each = "region" needs outlines. Add regions = "FILE.geojson" above the first table.'
+                'each = "region" needs outlines. Add regions = "FILE.geojson" above the first table, or set '
+                'each = "country".'
             )
         return [self._outlined(name, outline) for name, outline in outlines.items()]
 
@@ -231,11 +254,7 @@ class RegionFinder:
             )
 
     def _outline(self, region: Region) -> shapely.Geometry:
-        if (geojson := region.geojson or self.study.regions) is None:
-            raise InputError(
-                f'"{region.name}" is not "global", "land" or "sea". To name an outline, add '
-                'regions = "FILE.geojson" above the first table.'
-            )
+        geojson = str(region.geojson or self.study.regions)
         outlines = self.inputs.get(geojson, read_outlines)
         names = (
             [known_name(region.name, list(outlines), f"{geojson} has no region")]
@@ -245,7 +264,7 @@ class RegionFinder:
         return shapely.union_all([outlines[name] for name in names])
 
     def _people_in(self, goal: Goal) -> list[np.ndarray]:
-        """(cell,) for each place, or for the first alone if only the share affected needs it."""
+        """(cell,) for the whole region and, if they weigh the goal, for every other place."""
         weighted, places = goal.weights == "people", self.places_of(goal)
         coarse = is_coarse(self.cells)
         if weighted and coarse:
@@ -253,9 +272,29 @@ class RegionFinder:
         if not self.study.population or coarse:
             return []
         if (key := (goal.region, goal.each, weighted)) not in self._people:
-            chosen = places if weighted else places[:1]
-            self._people[key] = [self._population.inside(place.outline) for place in chosen]
+            self._people[key] = self._count_people(goal, places)
         return self._people[key]
+
+    def _where_mapped(self, place: Place, goal: Goal) -> Place:
+        if (cover := self._population.cover(place.outline)) >= WHOLE_REGION:
+            return place
+        part = f"the map of people alone ({100 * cover:.0f} % of the land of {place.name})"
+        notify(f'"{goal.name}" is judged on {part}. Give a wider map, or choose a region within it.')
+        return place._replace(averaged=part)
+
+    def _count_people(self, goal: Goal, places: list[Place]) -> list[np.ndarray]:
+        """Nobody is counted in one of `each` that the map covers only in part."""
+        population, weighted = self._population, goal.weights == "people"
+        cover = population.cover(places[0].outline)
+        if cover < WHOLE_REGION and not weighted:
+            return []
+        if not isinstance(goal.each, str):
+            return [population.inside(place.outline) for place in (places if weighted else places[:1])]
+        parts = [
+            population.inside(place.outline) * (population.cover(place.outline) >= WHOLE_REGION)
+            for place in places[1:]
+        ]
+        return [np.minimum(np.sum(parts, axis=0), population.inside(None)), *parts]
 
     @cached_property
     def _population(self) -> Population:

@@ -76,7 +76,7 @@ class Scenario:
 
 class EmulatorScenario(Scenario):
     def __init__(
-        self, emulator: "Emulator", forcing: pd.DataFrame | None, scenario: str, study: Study, subsets: dict
+        self, emulator: "Emulator", forcing: Any, scenario: str, study: Study, subsets: dict
     ) -> None:
         super().__init__()
         self._emulator, self._forcing, self._scenario, self._seed = emulator, forcing, scenario, study.seed

@@ -51,7 +51,7 @@ def demo_report(parts: Mapping[str, Report]) -> Report:
         "4. And in real climate models?",
         "Everything on this page is synthetic. The demo ends with a study that is not, and so has a "
         "page of its "
-        "own: what holding 1.5 K takes in an emulator of three climate models' injection runs. To change it, "
+        "own: what holding 1.5 K takes in builtin:world, and what it does by country. To change it, "
         "edit injection-study.toml in this folder.",
     )
     report.link("The study of real climate models", REAL_STUDY)

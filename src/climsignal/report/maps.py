@@ -6,10 +6,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import shapely
 import xarray as xr
 from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 
+from climsignal.data.countries import country_codes, country_outlines
 from climsignal.report import canvas, profiles
 from climsignal.report.finishing import wrapped
 from climsignal.report.options import current_options
@@ -25,6 +27,7 @@ _INK = "#333333"
 _LINE, _GAP, _BAR, _BAR_TICKS, _FOOT, _AXIS = 0.135, 0.1, 0.08, 0.22, 0.18, 0.45
 _TALLEST_MAP = 2.9
 _DOT_SPACING = 0.04
+_BORDER_DEGREES = 0.4
 
 
 @dataclass(frozen=True)
@@ -49,15 +52,22 @@ class MapPanel:
 class Atlas:
     """Draws maps of one grid. Keep it for several figures: it projects the grid once.
 
-    Zonal means are drawn as profiles, and a few regions that have no outlines as bars.
+    Zonal means are drawn as profiles, and a few regions that have no outlines as bars. Countries need no
+    `outlines`. `countries` draws their borders over a grid.
     """
 
     def __init__(
-        self, grid: xr.Dataset | xr.DataArray | Cells, outlines: Mapping[str, Any] | None = None
+        self,
+        grid: xr.Dataset | xr.DataArray | Cells,
+        outlines: Mapping[str, Any] | None = None,
+        countries: bool = False,
     ) -> None:
         self._cells = grid if isinstance(grid, Cells) else Cells.of(grid)
         self._projection = canvas.projection_for(self._cells)
         names = self._cells.grid["region"].values.tolist() if "region" in self._cells.dims else []
+        if names and not outlines and np.isin(names, list(country_codes())).mean() > 0.5:
+            outlines = country_outlines()
+        self._has_borders = countries and not names
         self._outlines = {name: outlines[name] for name in names if outlines and name in outlines}
         if names and outlines and not self._outlines:
             notify(
@@ -72,6 +82,8 @@ class Atlas:
 
     @cached_property
     def _borders(self) -> np.ndarray:
+        if self._has_borders:
+            return self._lines(shapely.simplify(list(country_outlines().values()), _BORDER_DEGREES))
         return self._lines(list(self._outlines.values()))
 
     def figure(self, panels: Sequence[MapPanel], columns: int = 2) -> Figure:
@@ -156,7 +168,7 @@ class Atlas:
         ax.set_aspect(projection.aspect)
         ax.axis(projection.extent)
         ax.plot(*canvas.coast_line(projection).T, color=_INK, linewidth=0.3)
-        if self._outlines:
+        if self._outlines or self._has_borders:
             ax.plot(*self._borders.T, color="#777777", linewidth=0.25)
         if len(panel.boxes):
             ax.plot(*self._lines(panel.boxes).T, color="black", linewidth=1)

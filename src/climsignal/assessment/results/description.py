@@ -9,7 +9,7 @@ from climsignal.assessment.plan import StudyPlan
 from climsignal.assessment.regions import WHOLE_REGION, GoalRegions, is_coarse
 from climsignal.assessment.results.variables import model_names
 from climsignal.assessment.study.goal import COUNTS, Goal
-from climsignal.assessment.study.region import Region
+from climsignal.assessment.study.region import COUNTRIES, Region
 from climsignal.assessment.study.values import format_span
 from climsignal.data.facts import VariableFacts
 
@@ -45,9 +45,9 @@ def find(plan: StudyPlan) -> xr.Dataset:
 
 def _labels(plan: StudyPlan, goal: Goal, regions: GoalRegions) -> dict[str, object]:
     index, base, place = goal.watched, plan.study.base_of(goal), regions.places[0].averaged
-    count = len(regions.places) - 1
+    count, kind = len(regions.places) - 1, "countries" if goal.each == COUNTRIES else "regions"
     if goal.each:
-        place = f"the {count} regions" if goal.region == Region() else f"the {count} regions of {goal.region}"
+        place = f"the {count} {kind}" if goal.region == Region() else f"the {count} {kind} of {goal.region}"
     description = goal.describe(plan.units(index), base, place)
     if regions.cover < WHOLE_REGION:
         description += f" Only {regions.cover:.0%} of that region has values."
@@ -61,8 +61,8 @@ def _labels(plan: StudyPlan, goal: Goal, regions: GoalRegions) -> dict[str, obje
     in_region = _effect(goal, watched, units, base, "each region" if goal.each else place)
     effect = in_region
     if goal.each:
-        label = f"Regions that fail “{goal.name}”, of {count}"
-        effect = _Effect("count", label, "regions", "regions", in_region.margin_units)
+        label = f"{kind.capitalize()} that fail “{goal.name}”, of {count}"
+        effect = _Effect("count", label, kind, kind, in_region.margin_units)
     return {
         "goal_description": description,
         "goal_first_year": goal.period[0],

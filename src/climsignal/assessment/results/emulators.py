@@ -1,5 +1,7 @@
 """How far the emulated pathways can be trusted, and which of them to run in the full model."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -8,6 +10,11 @@ from climsignal.assessment.monte_carlo import Outcome
 from climsignal.assessment.plan import StudyPlan
 from climsignal.assessment.results.series import by_depth_column, by_latitude
 from climsignal.assessment.study.intervention import TABLE, Channel
+from climsignal.assessment.study.values import covers, format_span
+from climsignal.data.assessed import ASSESSED_PROJECTIONS
+from climsignal.data.forcing import scenario_key
+
+_FAITHFUL = ("builtin:cmip6", "builtin:sai")
 
 
 def extrapolation(plan: StudyPlan, outcomes: list[Outcome]) -> xr.Dataset:
@@ -47,6 +54,7 @@ def find(plan: StudyPlan, outcomes: list[Outcome], risks: xr.Dataset) -> xr.Data
         )
         results["held_out"] = "emulator", [by_name[name].held_out for name in results["emulator"].values]
 
+    results.attrs["model_range"] = _beside_assessed(plan, outcomes)
     widening = (
         risks["chance_high"] - risks["chance_low"] - risks["sampling_high"] + risks["sampling_low"]
     ).values
@@ -84,6 +92,39 @@ def _by_month(plan: StudyPlan, channels: list[Channel], injected: np.ndarray) ->
         )
     coords = {"injection_column": columns, "month": np.arange(1, 13)}
     return xr.DataArray(rates, coords, ("proposal", "injection_column", "year", "month"))
+
+
+def _beside_assessed(plan: StudyPlan, outcomes: list[Outcome]) -> str:
+    """A built-in that is faithful to its climate models warms as they do, which is not as assessed."""
+    faithful = [
+        outcome
+        for outcome in outcomes
+        if (emulator := outcome.opened.emulator)
+        and emulator.name in _FAITHFUL
+        and not outcome.opened.pathway.constrain
+    ]
+    if not faithful:
+        return ""
+    text = "These results show the range of the emulator's climate models, not the assessed range of warming."
+    for outcome, (span, assessed) in product(faithful, ASSESSED_PROJECTIONS.items()):
+        pathway, last = outcome.opened.pathway, min(span[1], plan.study.years[1])
+        is_standard = not (pathway.intervention or pathway.forcing or pathway.warming is not None)
+        levels = assessed.get(scenario_key(str(pathway.scenario)))
+        if (
+            is_standard
+            and levels
+            and covers(plan.study.years, (span[0], span[1] - 1))
+            and outcome.opened.anchors
+        ):
+            warming = outcome.sample("warming")[plan.study.steps((span[0], last))]
+            ours = warming.map(lambda values: values.mean(axis=-1)).with_errors().quantiles([0.05, 0.5, 0.95])
+            here, there = ("{1:.1f} K ({0:.1f} to {2:.1f})".format(*three) for three in (ours, levels))
+            text += (
+                f" Under “{pathway.name}” they warm by {here} in {span[0]}–{last}, where IPCC AR6 "
+                f"assesses {there} for {format_span(span)}, both at 90 %."
+            )
+            break
+    return f"{text} builtin:world follows the assessed range."
 
 
 def _most_telling(outcome: Outcome) -> tuple[int, int]:

@@ -121,6 +121,7 @@ def _changes(plan: StudyPlan, outcomes: list[Outcome]) -> dict:
         "better_off": (dims, (shares * (clear & (harm < 0))).sum(axis=-1)),
         "worse_off": (dims, (shares * (clear & (harm > 0))).sum(axis=-1)),
         "unclear": (dims, (shares * (noticeable & ~clear)).sum(axis=-1)),
+        "unclear_worse": (dims, (shares * (noticeable & ~clear & (harm > 0))).sum(axis=-1)),
         "unnoticeable": (dims, (shares * ~noticeable).sum(axis=-1)),
         "share_of": ("field", surfaces),
         "field_units": ("field", [plan.units(index) for index in plan.mapped]),
@@ -147,7 +148,7 @@ def _models_agree(
 
 
 def _p_value_of_zero(ours: MemberSample, usual: MemberSample, sign: int, paired: bool) -> np.ndarray:
-    """Welch's test of the mean of `own + sign * usual`, with the emulator's error added."""
+    """Welch's test of the mean of `ours + sign * usual`, with the emulator's error added."""
     parts, mean = [], ours.mean() + sign * usual.mean()
     for sample in [ours.plus(usual, sign)] if paired else [ours, usual]:
         freedom = np.where(sample.effective_size > 1, sample.effective_size - 1, np.nan)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from climsignal.assessment.indices import ANNUAL, STANDARDISED_LIMIT, Index, months_of
-from climsignal.assessment.study.region import Region
+from climsignal.assessment.study.region import COUNTRIES, Region
 from climsignal.assessment.study.values import (
     KEYWORD,
     Span,
@@ -24,6 +24,7 @@ COUNTS = ("count", "spell")
 
 _USUAL_VARIABLES = {"spi": "pr", "spei": "pr", "degree_months": "tas"}
 _USUAL_BANDS = (-90.0, -60.0, -30.0, 0.0, 30.0, 60.0, 90.0)
+_EACH = {"latitude": _USUAL_BANDS, "region": "region", "country": COUNTRIES, "countrie": COUNTRIES}
 _POSSIBLE_K = (150, 350)
 
 
@@ -38,12 +39,12 @@ def _regions_or_bands(given: Any) -> Any:
         return None
     if isinstance(given, str) and given.strip():
         word = given.strip().lower().removesuffix("s")
-        return {"latitude": _USUAL_BANDS, "region": "region"}.get(word, given.strip())
+        return _EACH.get(word, given.strip())
     numbers = isinstance(given, list | tuple) and all(type(edge) in (int, float) for edge in given)
     if not numbers or len(given) < 2 or not all(-90 <= a < b <= 90 for a, b in pairwise(given)):
         raise ValueError(
-            'Write "region", a GeoJSON file, "latitude", or the edges of latitude bands from south to '
-            "north, such as [-90, -23, 23, 90]."
+            'Write "country", "region", a GeoJSON file, "latitude", or the edges of latitude bands from '
+            "south to north, such as [-90, -23, 23, 90]."
         )
     return tuple(given)
 

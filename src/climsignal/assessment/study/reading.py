@@ -27,7 +27,7 @@ def read_study(path: str | Path) -> Study:
         raise InputError(f"Cannot read {path}: {cause.strerror}. Give a study's TOML file.") from cause
     except UnicodeDecodeError as cause:
         raise InputError(f"{path} is not UTF-8 text, as TOML must be. Save it as UTF-8.") from cause
-    except (tomllib.TOMLDecodeError, RecursionError) as cause:
+    except (ValueError, RecursionError) as cause:  # Python itself refuses a number of endless digits.
         raise InputError(
             f"{path} is not valid TOML: {cause}. Put text in straight quotes, write decimals with a point, "
             "years as [2080, 2099], and paths with forward slashes."

@@ -8,6 +8,21 @@ from climsignal.assessment.study.values import KEYWORD, Table, Text
 from climsignal.sphere.regions import box
 
 _SURFACES = {"global": "all", "globe": "all", "land": "land", "sea": "sea", "ocean": "sea"}
+COUNTRIES = "countries"
+"""Stands for the built-in countries wherever a file of outlines is named."""
+NAMED_BOXES = {
+    "Arctic": ("all", 66, 90, 0, 360),
+    "Antarctic": ("all", -90, -66, 0, 360),
+    "Sahel": ("land", 10, 20, -20, 40),
+    "West African monsoon": ("land", 5, 20, -20, 20),
+    "South Asian monsoon": ("land", 5, 30, 70, 95),
+    "East Asian monsoon": ("land", 20, 40, 105, 135),
+    "North American monsoon": ("land", 18, 35, -115, -100),
+    "South American monsoon": ("land", -25, -5, -65, -40),
+    "Southern African monsoon": ("land", -25, -10, 15, 40),
+    "Australian monsoon": ("land", -20, -10, 120, 150),
+}
+"""Surface, south, north, west and east. They are our own round boxes, and reports give their edges."""
 
 
 def _degrees(angle: float, sides: str) -> str:

@@ -51,6 +51,8 @@ class Pathway(Table):
     files: Texts = ()
     emulator: Text | None = None
     forcing: Text | None = None
+    warming: Text | float | None = None
+    """In place of `forcing`: a table of global warming, as FaIR or MAGICC give it, or a level in K."""
     scenario: Text | None = None
     climate_models: Texts = ()
     constrain: Text | None = None
@@ -66,10 +68,12 @@ class Pathway(Table):
     def _one_source(self) -> "Pathway":
         if bool(self.files) == bool(self.emulator):
             raise ValueError("Give either files, for real runs, or emulator, for a saved emulator.")
-        if self.files and (self.forcing or self.intervention):
+        if self.files and (self.forcing or self.warming is not None or self.intervention):
             raise ValueError(
                 "Real runs cannot be given forcing, a schedule or a controller. Use an emulator."
             )
+        if self.forcing and self.warming is not None:
+            raise ValueError("This has both forcing and warming. Keep one of them.")
         if self.files and self.constrain:
             raise ValueError("Real runs cannot be constrained. Use an emulator.")
         if self.emulator and not self.scenario:

@@ -55,7 +55,7 @@ def _offset(number: int, count: int) -> float:
 def effect_axis(goal: xr.Dataset, prefix: str = "") -> str:
     kind, units = goal[f"{prefix}effect_kind"].item(), goal[f"{prefix}effect_units"].item()
     if kind == "count":
-        return "Regions that fail" if units == "regions" else units.capitalize()
+        return f"{units.capitalize()} that fail" if units in ("regions", "countries") else units.capitalize()
     return f"{kind.capitalize()} ({units})" if units else kind.capitalize()
 
 

@@ -52,7 +52,7 @@ def finding(results: xr.Dataset) -> str:
                 look_alike(pathway),
             ]
         )
-    paragraphs.append([strategies(results)])
+    paragraphs += [[strategies(results)], [results.attrs.get("model_range", "")]]
     paragraphs.append(
         [intervals(results), "" if shown.all() else "The tables hold every goal.", _extrapolation(results)]
     )

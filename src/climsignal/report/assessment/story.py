@@ -16,14 +16,15 @@ from climsignal.report.page import Report
 from climsignal.report.uncertainty import add_uncertainty
 
 _GOALS_IN_A_FIGURE = 8
+_FEWEST_CELLS_FOR_BORDERS = 2000
 
 
 def assessment_report(results: xr.Dataset, outlines: Mapping[str, Any] | None = None) -> Report:
     """`outlines` are those of the regions that the data are means over, if they are."""
     report = Report(results.attrs["title"], finding(results), results.attrs["synthetic"] == "yes")
-    atlas = Atlas(
-        results[["change", *(n for n in ("lat_bnds", "lon_bnds") if n in results.coords)]], outlines
-    )
+    grid = results[["change", *(name for name in ("lat_bnds", "lon_bnds") if name in results.coords)]]
+    # Borders would promise too much of a coarse grid.
+    atlas = Atlas(grid, outlines, countries=results["variability"][0].size >= _FEWEST_CELLS_FOR_BORDERS)
     for section in (_question, _changes, _risks, _course, _termination, _strategies, places.add_regions):
         section(report, results)
     if results["variability"][0].size > 1:

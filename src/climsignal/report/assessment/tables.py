@@ -233,6 +233,11 @@ def confirmed_table(results: xr.Dataset) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
+def _unclear(share: float, worse: float) -> str:
+    text = chance_text(share, np.nan, np.nan)
+    return f"{text} ({percent(worse)} leaning worse)" if share > 0 else text
+
+
 def burden_table(results: xr.Dataset) -> pd.DataFrame:
     return _tidy(
         [
@@ -240,7 +245,7 @@ def burden_table(results: xr.Dataset) -> pd.DataFrame:
                 **headings,
                 "Better off": chance_text(result["better_off"].item(), np.nan, np.nan),
                 "Worse off": chance_text(result["worse_off"].item(), np.nan, np.nan),
-                "Unclear": chance_text(result["unclear"].item(), np.nan, np.nan),
+                "Unclear": _unclear(result["unclear"].item(), result["unclear_worse"].item()),
                 "Too small to notice": chance_text(result["unnoticeable"].item(), np.nan, np.nan),
                 "Share of": result["share_of"].item(),
             }

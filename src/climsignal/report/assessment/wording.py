@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 RATE_UNITS = "Tg SO₂ a year"
-_TO_HUNDREDTHS = ("K", "%", "", "years", "months", "regions")
+_TO_HUNDREDTHS = ("K", "%", "", "years", "months", "regions", "countries")
 LEAST_PASSING = 0.25
 """Results at a warming level are shown if this share of the members passes it."""
 
