@@ -59,10 +59,16 @@ class EarthState:
 
 
 class SyntheticEarth:
-    """The Earth on `grid` (24×36 unless given): anything with `lat`, `lon` and `area` coordinates.
+    """A made-up Earth. A member is fixed by the seed, its model, scenario and number, and its first year.
 
-    A member is fixed by the seed, its model, scenario and number, and the year that it starts
-    in. Set `cooling=None` for a world that follows its forcing table alone.
+    Parameters
+    ----------
+    grid
+        Anything with `lat`, `lon` and `area` coordinates. By default 24×36.
+    seed
+        Of its internal variability.
+    cooling
+        A planted regional cooling, or None for a world that follows its forcing table alone.
     """
 
     inputs = INPUTS
@@ -98,7 +104,12 @@ class SyntheticEarth:
     ) -> EarthState:
         """Members ready for January of `year`, spun up from rest in the scenario's first year.
 
-        `members` is a count, or the members' numbers from zero.
+        Parameters
+        ----------
+        forcing, scenario, members, model, variables
+            As for `simulate`, with one model.
+        year
+            The first to be stepped.
         """
         chosen = find_model(model)
         first, table = _yearly_forcing(forcing, scenario, (year, year))
@@ -169,7 +180,23 @@ class SyntheticEarth:
         variables: Sequence[str] = SURFACE_VARIABLES,
         annual: bool = False,
     ) -> SyntheticRuns:
-        """Run `members` of one model, or of each of several, through `years` (both ends included)."""
+        """Runs, and their true forced response.
+
+        Parameters
+        ----------
+        forcing, scenario
+            A forcing table, and a name in it.
+        years
+            The first and the last.
+        members
+            Their count, or their numbers from zero, for each model.
+        model
+            One or several of `MODELS`, by name or as objects.
+        variables
+            Those to give. `AODVISstdn` is given only if named.
+        annual
+            Whether to give annual means.
+        """
         years = year_pair(years, "years")
         models = [find_model(one) for one in ([model] if isinstance(model, ModelChoice) else model)]
         numbers, names = _numbers(members), _known_variables(variables)

@@ -29,7 +29,19 @@ def assess_study(
     device: str = "auto",
     overwrite: bool = False,
 ) -> Report:
-    """`assess`, with its results written to the folder `out`. Called again after a kill, it resumes."""
+    """`assess`, with its report and results written to a folder. Called again after a kill, it resumes.
+
+    Parameters
+    ----------
+    study, given, scheduler, device
+        As for `assess`.
+    out
+        The folder.
+    seed
+        Replaces the study's.
+    overwrite
+        Whether to replace an earlier result.
+    """
     own_file = [] if isinstance(study, Mapping) else [Path(study)]
     check_target(out, overwrite, own_file, kind="assessment")
     with collect_notices() as notices:

@@ -56,6 +56,52 @@ Threshold = Literal[
 
 
 class Goal(Table):
+    """A `[[goal]]` table, of which there may be 200. It gives one verdict for each member.
+
+    Attributes
+    ----------
+    name, period
+        Required.
+    variable
+        Any of the runs'. By default `pr` for SPI and SPEI, and `tas` for degree months.
+    index
+        `mean`, the default, `spi`, `spei` or `degree_months`.
+    scale, pet
+        The months that SPI or SPEI accumulate, by default the season's; and a variable of potential
+        evapotranspiration, if SPEI is not to take it from `tas`.
+    above, below
+        The level of degree months, in K.
+    season
+        Initials of months, as `"JJAS"`, or one month, as `"Sep"`. DJF belongs to its January's year.
+    step
+        `year`, the default, or `month` to judge each month against its own calendar month.
+    region
+        `"global"`, the default, `"land"`, `"sea"`, a name, or a table.
+    each
+        Judge each of these within `region`, and count those that fail: `"country"`; `"region"`, those of
+        the study's `regions` or of the data; a file of outlines; `"latitude"`, for bands of 30°; or the
+        edges of bands, as `[-90, -23, 23, 90]`.
+    weights
+        `area`, the default, or `people`.
+    statistic
+        `mean`, the default, `extreme`, `trend` (a decade), `consecutive`, `count` or `spell`.
+    window
+        The steps in a row for `consecutive`, or of the running mean or trend for `extreme` or `trend`.
+    threshold
+        `absolute` or `above_preindustrial`; or, from the base, `change`, `percent_change`,
+        `standard_deviations` or `percentile`. Required.
+    fails_above, fails_below
+        One or both, in K, mm/day, m or fractions, or as `threshold` says. A fall is negative.
+    tolerated
+        For `count` and `spell`: the most steps past the threshold that are no failure.
+    tolerated_share
+        Test each cell, and fail if over this percentage of the area or the people fails.
+    tolerated_regions
+        The most regions of `each` that may fail: 0.
+    base
+        This goal's own base period.
+    """
+
     name: Text
     variable: VariableName
     index: Annotated[Literal["mean", "spi", "spei", "degree_months"], KEYWORD] = "mean"

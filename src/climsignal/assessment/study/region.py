@@ -35,7 +35,21 @@ def describe_box(south: float, north: float, west: float = 0, east: float = 360)
 
 
 class Region(Table):
-    """The globe, a box in degrees, or an outline by `name`; on the whole surface, or on land or sea."""
+    """A goal's `region`, as a table.
+
+    Attributes
+    ----------
+    south, north, west, east
+        A box, in degrees.
+    name
+        A region of the data or of the study's `regions`. Without those, a country by name or ISO code, or a
+        built-in box: `Arctic`, `Antarctic`, `Sahel`, or the `West African`, `South Asian`, `East Asian`,
+        `North American`, `South American`, `Southern African` or `Australian` `monsoon`.
+    geojson
+        A file of outlines, of which all are taken unless one is named.
+    surface
+        `all`, `land` or `sea`.
+    """
 
     south: float = -90
     north: float = 90

@@ -45,18 +45,37 @@ def _as_tables(given: Any) -> Any:
 
 
 class Pathway(Table):
-    """Either `files` of real runs, or an `emulator` with its `scenario` and, unless built in, `forcing`."""
+    """A `[[pathway]]` table, of which there may be 30. It has a `name`, and `files` or an `emulator`.
+
+    Attributes
+    ----------
+    files
+        Runs: paths, folders or patterns.
+    emulator
+        A saved emulator that is driven by forcing or warming, or a built-in, such as `builtin:world`.
+    forcing, warming
+        A forcing table; or global warming, as a table or a level in K. A built-in needs neither for the SSPs.
+    scenario
+        A name in that table, or among the runs.
+    climate_models
+        Those to use. By default all.
+    constrain
+        A record of global temperature that constrains an emulator of many climate models. Give it to every
+        pathway that is compared.
+    schedule, controller
+        An emulator's injection, added to the table's.
+    start, stop
+        When injection began and ended in the runs or in the table.
+    """
 
     name: Text
     files: Texts = ()
     emulator: Text | None = None
     forcing: Text | None = None
     warming: Text | float | None = None
-    """In place of `forcing`: a table of global warming, as FaIR or MAGICC give it, or a level in K."""
     scenario: Text | None = None
     climate_models: Texts = ()
     constrain: Text | None = None
-    """An observed record of global temperature, to constrain an emulator of many climate models."""
     schedule: Annotated[tuple[InjectionSchedule, ...], BeforeValidator(_as_tables)] = Field(
         (), max_length=MOST_SCHEDULES, description="One table, or a list of them for several actors."
     )
@@ -116,6 +135,36 @@ class StrategySearch(Table):
 
 
 class Study(Table):
+    """The keys above the first table.
+
+    Attributes
+    ----------
+    years, base
+        The years that are run or read, and those that changes are measured from. Required.
+    reference
+        The pathway that the others are compared with. Required.
+    compare
+        The years of the maps, the injection rate and the look-alike dates. By default the last 20.
+    members
+        For each climate model of each emulated pathway: 200, and at most 1,000,000.
+    seed, confidence
+        0 and 0.95. `--seed` replaces the first.
+    regions
+        A file of outlines that goals may name, in place of the built-in countries and boxes.
+    population
+        A NetCDF map of people, whose units say whether it holds counts or a density.
+    static
+        A file with the land fraction `sftlf`. By default the runs', the emulator's, or that of shorelines.
+    levels
+        Warming levels in K above 1850–1900: 1.5, 2, 3 and 4.
+    base_warming
+        The base period's warming since 1850–1900, in K. By default from the runs, or as observed.
+    indicator
+        A saved indicator, to date the pathways.
+    title, note, scope
+        Printed in the report. `[scope]` has the lists `included` and `excluded`.
+    """
+
     title: Text = "Assessment"
     note: Text | None = None
     years: Span
