@@ -309,7 +309,7 @@ class Emulator:
         about
             Inputs that all members stay near, such as a controller's without internal variability. A network
             is then run once, on these, and each member adds the linear response to its departure from them,
-            and its draw of the error. Without a network it changes nothing.
+            and its draw of the error along them.
         """
         return self.model.taking(state.schedule.columns).step(state, inputs, years, about)
 

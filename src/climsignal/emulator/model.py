@@ -235,7 +235,7 @@ class ClimateModel:
         features, driver = self.driver.advance(state.driver, inputs)
         outside = self._outside(inputs, features, state.schedule, years)
         path, along = None, None
-        if about is not None and self.response.has_network:
+        if about is not None and (self.response.has_network or state.replicates is not None):
             path, along = self.driver.advance(state.about or state.driver, self._inputs(state, about, count))
         state.extrapolated += list(np.broadcast_to(outside, (len(state.members), count)).T)
         state.year, state.driver, state.about = years.stop, driver, along

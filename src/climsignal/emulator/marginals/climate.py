@@ -192,11 +192,11 @@ class ForcedClimate:
         """(member or 1, step, variable, cell): the linear change from the path in `forcing.about`."""
         assert forcing.about is not None
         linear, weights = self._linear, state.response
-        standard = linear.standardise(forcing.features)
-        change = linear.change(linear.amplitudes(standard - linear.standardise(forcing.about)))
+        path = linear.standardise(forcing.about)
+        change = linear.change(linear.amplitudes(linear.standardise(forcing.features) - path))
         if weights is not None:
-            error, standard = self._widened(state), standard.expand(len(weights), -1, -1)
-            drawn = error.change(error.amplitudes(standard, forcing.year, weights))[:, :, self.variables]
+            error = self._widened(state)
+            drawn = error.change(error.amplitudes(path, forcing.year, weights))[:, :, self.variables]
             change = torch.addcmul(change, drawn, linear.varies)
         return change[..., self._given]
 

@@ -109,7 +109,9 @@ class ResponseError(Part):
         each = [
             torch.einsum("rmvd,rd->rmv", warming, weights[:, 0, : warming.shape[-1]])[..., None],
             torch.einsum("rmvd,rvd->rmv", mean, weights[:, -variables:, : mean.shape[-1]])[..., None],
-            torch.einsum("rmvd,red->rmve", local, weights[:, 1:-variables, : local.shape[-1]]),
+            (weights[:, 1:-variables, : local.shape[-1]] @ local.flatten(1, 2).mT.squeeze(0)).mT.unflatten(
+                1, local.shape[1:3]
+            ),
         ]
         return torch.cat(each, -1)
 
