@@ -1,7 +1,7 @@
 """Whole commands, as users wait for them: `python -m benchmarks.commands [NAME...]`.
 
-The first table sets them beside version 0.1.0 in the same run. The second has those that it lacked, at two
-sizes. Run it on an idle machine.
+The first table sets them beside version 0.2.0 in the same run. The second has other commands at two sizes.
+Run it on an idle machine.
 """
 
 import argparse
@@ -33,7 +33,7 @@ from benchmarks.harness import (
 from climsignal import open_ensemble
 from climsignal.data.output import write_dataset
 
-RELEASE = "56a2768"
+RELEASE = "eed170f"
 CONTROLLED_MEMBERS = 1000
 _FIT = (
     "emulator fit data/cesm2/*ssp126* data/cesm2/*ssp585* --forcing data/static/forcing_annual.csv "
@@ -61,6 +61,38 @@ fails_above = 2.8
 """
 
 
+_DROUGHT = """
+years = [2015, 2099]
+base = [2015, 2044]
+regions = "data/static/countries.geojson"
+reference = "ssp370"
+members = 100
+
+[[pathway]]
+name = "ssp370"
+emulator = "cesm2"
+forcing = "data/static/forcing_annual.csv"
+scenario = "ssp370"
+
+[[pathway]]
+name = "ssp126"
+emulator = "cesm2"
+forcing = "data/static/forcing_annual.csv"
+scenario = "ssp126"
+
+[[goal]]
+name = "Few droughts"
+index = "spei"
+scale = 12
+each = "region"
+period = [2070, 2099]
+threshold = "absolute"
+fails_below = -1.5
+statistic = "count"
+tolerated = 6
+"""
+
+
 class Workspace:
     """A folder in which one version's commands run, with the shared data as `data`."""
 
@@ -81,9 +113,6 @@ class Workspace:
         (self.folder / "study.toml").write_text(study, encoding="utf-8")
         return self("assess study.toml", "assessment")
 
-    def megabytes(self, name: str) -> float:
-        return sum(path.stat().st_size for path in (self.folder / name).rglob("*")) / 1e6
-
 
 def fit_cesm2(work: Workspace) -> Usage:
     return work(_FIT, "cesm2")
@@ -92,13 +121,28 @@ def fit_cesm2(work: Workspace) -> Usage:
 def run_cesm2(work: Workspace) -> Usage:
     work.needs("cesm2", fit_cesm2)
     return work(
-        f"emulator run cesm2 --forcing data/static/forcing_annual.csv {_SSP370} --members 100", "run.nc"
+        f"emulator run cesm2 --forcing data/static/forcing_annual.csv {_SSP370} --members 400", "run.nc"
     )
 
 
 def assess_one_goal(work: Workspace) -> Usage:
     work.needs("cesm2", fit_cesm2)
     return work.assess(_ONE_GOAL)
+
+
+def assess_drought(work: Workspace) -> Usage:
+    work.needs("cesm2", fit_cesm2)
+    return work.assess(_DROUGHT)
+
+
+def assess_sai(work: Workspace) -> Usage:
+    return work.assess(Path(__file__).with_name("sai-study.toml").read_text(encoding="utf-8"))
+
+
+def run_world(work: Workspace, members: int) -> Usage:
+    return work(
+        f"emulator run builtin:world {_SSP370} --members {members} --annual --regions countries", "run.nc"
+    )
 
 
 def assess_controlled(work: Workspace) -> Usage:
@@ -184,13 +228,16 @@ class Sized(NamedTuple):
 
 
 COMPARED = {
-    "fit": Compared("`emulator fit`, six CESM2 runs", fit_cesm2, 3),
-    "run": Compared("`emulator run`, 100 members × 85 years", run_cesm2, 1.7),
-    "assess": Compared("`assess`, 1000 members, one temperature goal", assess_one_goal, 3),
-    "controlled": Compared(f"`assess`, {CONTROLLED_MEMBERS} controlled members", assess_controlled, 5),
-    "indicator": Compared("`indicator fit` on CMIP5", fit_indicator, 1.7),
+    "fit": Compared("`emulator fit`, six CESM2 runs", fit_cesm2, 1.5),
+    "run": Compared("`emulator run`, 400 members × 85 years", run_cesm2, 1.3),
+    "drought": Compared("SPEI-12 by country, two pathways of 100 members", assess_drought, 2),
+    "sai": Compared("benchmarks/sai-study.toml", assess_sai, 1.7),
+    "assess": Compared("`assess`, 1000 members, one temperature goal", assess_one_goal, 0.5),
+    "controlled": Compared(f"`assess`, {CONTROLLED_MEMBERS} controlled members", assess_controlled, 1),
+    "indicator": Compared("`indicator fit` on CMIP5", fit_indicator, 1),
 }
 SIZED = {
+    "world": Sized("`emulator run builtin:world` by country: members", run_world, (100, 1000)),
     "models-fit": Sized("`emulator fit`, CMIP6 regions: models", fit_cmip6, (4, 35)),
     "models-run": Sized("`emulator run` of the 35: members of each", run_cmip6, (100, 1000)),
     "builtin-cmip6": Sized(
@@ -208,7 +255,7 @@ NAMES = [*COMPARED, "pair", *SIZED]
 
 def compare(names: list[str], old: Workspace, new: Workspace) -> None:
     print_header(
-        "Command", "0.1.0: wall, CPU", "Now: wall, CPU", "Ratio: wall, CPU", "Target", "Peak", "Load"
+        "Command", "0.2.0: wall, CPU", "Now: wall, CPU", "Ratio: wall, CPU", "Target", "Peak", "Load"
     )
     for title, job, target in (COMPARED[name] for name in names if name in COMPARED):
         before, after = job(old), job(new)
@@ -219,11 +266,6 @@ def compare(names: list[str], old: Workspace, new: Workspace) -> None:
             f"{target:g}×",
             f"{after.peak_gib:.2f} GiB",
             f"{os.getloadavg()[0]:.1f}",
-        )
-    if "fit" in names:
-        before, after = old.megabytes("cesm2"), new.megabytes("cesm2")
-        print_row(
-            "That fit's folder", f"{before:.1f} MB", f"{after:.1f} MB", f"{before / after:.1f}×", "5×", "", ""
         )
     if "pair" in names:
         one, both = alone_and_together(new)

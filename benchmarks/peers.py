@@ -20,7 +20,8 @@ from benchmarks.harness import CHECKOUT, DATA, command, compile_source, print_he
 
 FOLDER = CHECKOUT / "out" / "peers"
 TRAINING, HELD_OUT = (sorted(DATA.glob(f"cesm2/*{name}*")) for name in ("ssp[15]", "ssp370"))
-MEMBERS, GROUPS, GROUP = 100, 4, 12
+MEMBERS, GROUPS, GROUP = (500, 100), 4, 12
+TARGETS = {"fit": "9×", "500 members": "50×"}
 SCORECARD = runpy.run_path(str(DATA.parent / "scorecard.py"))
 RANGES = {name: limits for name, limits in SCORECARD["RANGES"].items() if "pr" not in name.split("_")}
 _PYTHON_FIT = """
@@ -39,7 +40,7 @@ def run_mesmer(python: Path) -> dict[str, float]:
 
     fit = step("fit", *TRAINING)
     step("warming", "warming.csv", *HELD_OUT)
-    return {"fit": fit, "run": step("run", "warming.csv", str(MEMBERS), "MESMER.nc")}
+    return {"fit": fit} | {f"{n} members": step("run", "warming.csv", str(n), "MESMER.nc") for n in MEMBERS}
 
 
 def run_climsignal() -> dict[str, float]:
@@ -47,8 +48,10 @@ def run_climsignal() -> dict[str, float]:
     files = shlex.join(map(str, TRAINING))
     steps = {
         "fit with report": f"emulator fit {files} --var tas --driver gmt --base 2015:2034 --out model",
-        "run": "emulator run model --warming warming.csv --scenario ssp370 --years 2015:2099 "
-        f"--members {MEMBERS} --out climsignal.nc",
+    } | {
+        f"{count} members": "emulator run model --warming warming.csv --scenario ssp370 --years 2015:2099 "
+        f"--members {count} --out climsignal.nc"
+        for count in MEMBERS
     }
     fit = process([sys.executable, "-c", _PYTHON_FIT, *TRAINING], FOLDER, one_thread=True).cpu
     return {"fit": fit} | {
@@ -78,11 +81,8 @@ def report(theirs: dict, ours: dict) -> None:
     print(f"Load averages as each ended: MESMER {theirs['load']:.1f}, climsignal {ours['load']:.1f}")
     print_header("CPU seconds", "MESMER", "climsignal", "Ratio", "Target")
     for name, seconds in ours["cpu"].items():
-        kind = name.split()[0]
-        peer = theirs["cpu"][kind]
-        print_row(
-            name, f"{peer:.0f}", f"{seconds:.1f}", f"{peer / seconds:.1f}×", "5×" if kind == "fit" else "25×"
-        )
+        peer = theirs["cpu"][name.removesuffix(" with report")]
+        print_row(name, f"{peer:.0f}", f"{seconds:.1f}", f"{peer / seconds:.1f}×", TARGETS.get(name, ""))
     cards = [pd.DataFrame(side["skill"]) for side in (theirs, ours)]
     print_header(f"Mean of {GROUPS} groups of {GROUP} members", "MESMER", "climsignal", "Range")
     for name, (low, high) in RANGES.items():

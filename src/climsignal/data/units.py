@@ -59,6 +59,7 @@ class Conversion(NamedTuple):
 USUAL = {
     ("degC", "K"): Conversion(1.0, 273.15),
     ("kg m-2 s-1", "mm/day"): Conversion(86_400.0),
+    ("mm day-1", "mm/day"): Conversion(1.0),
     ("m/s", "mm/day"): Conversion(86_400_000.0),
     ("%", "1"): Conversion(0.01),
     ("fraction", "1"): Conversion(1.0),

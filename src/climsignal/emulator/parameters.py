@@ -80,8 +80,8 @@ class Part:
         """These cells, and these steps of the year in this order. A step may be named more than once."""
 
         def cut(tensor: Tensor, names: list[str]) -> Tensor:
-            tensor = tensor[..., cells] if names[-1:] == ["cell"] else tensor
-            return tensor[steps] if names[:1] == ["step"] else tensor
+            tensor = _take(tensor, -1, cells) if names[-1:] == ["cell"] else tensor
+            return _take(tensor, 0, steps) if names[:1] == ["step"] else tensor
 
         return self._mapped(cut)
 
@@ -99,3 +99,12 @@ class Part:
             elif isinstance(value, Part):
                 changed[one.name] = value._mapped(change)
         return replace(self, **changed)
+
+
+def _take(tensor: Tensor, axis: int, index: Index) -> Tensor:
+    if isinstance(index, slice):
+        return tensor[index] if axis == 0 else tensor[..., index]
+    if axis == 0:
+        return tensor.index_select(0, index)
+    # Along the last axis, `gather` is several times faster than indexing.
+    return tensor.gather(-1, index.to(tensor.device).expand(*tensor.shape[:-1], -1))

@@ -12,6 +12,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.optim.adamw import adamw
 
 from climsignal.learning import distributed
 from climsignal.learning.checkpoints import Checkpoints, fingerprint
@@ -61,6 +62,7 @@ class TrainingPlan:
     averaged_steps: int = 1
     patience: int | None = None
     min_gain: float = 0.0
+    betas: tuple[float, float] = (0.9, 0.999)
 
 
 @dataclass(frozen=True)
@@ -136,9 +138,13 @@ class _Training:
         checkpoints: Checkpoints | None,
     ) -> None:
         self.network, self.task, self.plan, self.device = network, task, plan, device
-        self.optimiser = torch.optim.AdamW(
-            network.parameters(), plan.learning_rate, weight_decay=plan.weight_decay, fused=True
-        )
+        self.parameters = dict(network.named_parameters())
+        # The class torch.optim.AdamW would import a compiler, which takes as long as a small fit.
+        self.moments = {
+            name: {key: torch.zeros_like(weight) for key, weight in self.parameters.items()}
+            for name in ("mean", "square")
+        }
+        self.moments["count"] = {key: torch.zeros((), device=device) for key in self.parameters}
         self.steps_per_epoch = math.ceil(len(self._batches(0)) / distributed.process_count())
         self.checkpoints = None
         if checkpoints and distributed.is_main_process():
@@ -193,19 +199,18 @@ class _Training:
     def _step(self, objective: nn.Module, batches: Sequence[Any], index: int) -> None:
         # Seeding each step makes its noise independent of where training was resumed.
         self._seed(1, self.log.steps, index)
-        if self.plan.schedule:
-            factor = self.plan.schedule(self._fraction_done())
-            self.optimiser.param_groups[0]["lr"] = self.plan.learning_rate * factor
+        factor = self.plan.schedule(self._fraction_done()) if self.plan.schedule else 1.0
         with mixed_precision(self.device):
             loss = objective(batches, index)
-        self.optimiser.zero_grad()
+        for weight in self.parameters.values():
+            weight.grad = None
         loss.backward()
         norm = nn.utils.clip_grad_norm_(
-            self.network.parameters(), self.plan.clip_norm or math.inf, foreach=True
+            self.parameters.values(), self.plan.clip_norm or math.inf, foreach=True
         )
         # One batch that overflows must not ruin days of training.
         if norm.isfinite():
-            self.optimiser.step()
+            self._descend(self.plan.learning_rate * factor)
             self.loss_sum[0] += distributed.mean_over_processes(loss.detach().float())
             self.loss_sum[1] += 1
         self.log.steps += 1
@@ -214,11 +219,35 @@ class _Training:
         self.log.seconds = distributed.from_main_process(time.monotonic() - self.started)
 
     @torch.no_grad()
+    def _descend(self, rate: float) -> None:
+        gradients = {key: weight.grad for key, weight in self.parameters.items() if weight.grad is not None}
+        weights, means, squares, counts = (
+            [tensors[key] for key in gradients] for tensors in (self.parameters, *self.moments.values())
+        )
+        beta1, beta2 = self.plan.betas
+        adamw(
+            weights,
+            [*gradients.values()],
+            means,
+            squares,
+            [],
+            counts,
+            fused=True,
+            amsgrad=False,
+            beta1=beta1,
+            beta2=beta2,
+            lr=rate,
+            weight_decay=self.plan.weight_decay,
+            eps=1e-8,
+            maximize=False,
+        )
+
+    @torch.no_grad()
     def _update_average(self) -> None:
         # At first the window grows with the steps, so that the untrained weights soon drop out.
         share = 1 / min(self.plan.averaged_steps, 1 + self.log.steps / 3)
         for name, mean in self.average.items():
-            mean.lerp_(self.network.get_parameter(name), share)
+            mean.lerp_(self.parameters[name], share)
 
     def _seed(self, *stream: int) -> None:
         seed = int(np.random.SeedSequence([self.plan.seed, *stream]).generate_state(1)[0])
@@ -293,8 +322,8 @@ class _Training:
         tensors |= {f"network/{name}": tensor for name, tensor in self.network.state_dict().items()}
         tensors |= {f"best/{name}": tensor for name, tensor in self.best.items()}
         tensors |= {f"average/{name}": tensor for name, tensor in self.average.items()}
-        for number, moments in self.optimiser.state_dict()["state"].items():
-            tensors |= {f"{number}/{name}": tensor for name, tensor in moments.items()}
+        for kind, moments in self.moments.items():
+            tensors |= {f"{kind}/{name}": tensor for name, tensor in moments.items()}
         self.checkpoints.write(asdict(self.log), tensors)
         self.saved_at = self.log.seconds
 
@@ -312,7 +341,8 @@ class _Training:
         self.network.load_state_dict(groups.pop("network"))
         self.best = groups.pop("best")
         self.average = {name: tensor.to(self.device) for name, tensor in groups.pop("average", {}).items()}
-        moments = {int(number): values for number, values in groups.items()}
-        self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": moments})
+        for kind, moments in self.moments.items():
+            for name, tensor in moments.items():
+                tensor.copy_(groups[kind][name])
         if self.checkpoints:
             notify(f"Training resumed from its checkpoint, {self.log.epochs:.3g} epochs in.")

@@ -22,9 +22,9 @@ from climsignal.learning.training import Task, TrainingLog, TrainingPlan, cosine
 from climsignal.stats.quantiles import POINTS, WEIGHTS, stretches
 
 # An epoch is a fixed number of batches, so that training costs the same on any grid.
-WIDTH, EPOCHS, _BATCHES_AN_EPOCH = 48, 5, 100
-_BATCH_STEPS, _BATCH_CELLS, _VALIDATION_BATCHES = 20, 256, 40
-_LEARNING_RATE, _WARM_UP = 8e-3, 0.05
+WIDTH, EPOCHS, _BATCHES_AN_EPOCH = 48, 5, 60
+_BATCH_STEPS, _BATCH_CELLS, _VALIDATION_BATCHES = 16, 256, 24
+_LEARNING_RATE, _WARM_UP, _BETAS = 1.5e-2, 0.05, (0.9, 0.95)
 _WEIGHT_OF_MEAN = 2.0
 _FOLDS, _PATIENCE = 5, 4
 
@@ -116,6 +116,7 @@ def train_network(
         seed=settings.seed,
         averaged_steps=_BATCHES_AN_EPOCH,
         patience=_PATIENCE,
+        betas=_BETAS,
     )
     identity = fingerprint(settings.model_dump(), training.values, training.features)
     checkpoints = Checkpoints(work, identity) if work else None
