@@ -213,3 +213,16 @@ def test_a_few_members_of_a_sorted_table_span_it(world):
     few, every = (world.subset("tas").run(table, "fair", (2095, 2095), count)["tas"] for count in (8, 41))
     assert global_mean(few).values.mean() == pytest.approx(global_mean(every).values.mean(), abs=0.15)
     xr.testing.assert_allclose(few, every.sel(simulation=few["simulation"]), atol=1e-3)
+
+
+@pytest.mark.parametrize("site", ["0n", "15s", "30n", "60n"])
+def test_more_sulphur_cools_every_world_more(world, site):
+    response, driver = world.model.response.parts["response"], world.model.driver
+    draws, coolings = response.draws(range(2000), 0), [0]
+    for rate in (5, 20, 60):
+        features = driver.features(
+            world.schedule(injected(**{site: rate}), "ssp245-sai", 2060), range(2060, 2061)
+        )
+        coolings.append(-response.amplitudes(features.mean(2), draws).cooling.numpy().ravel())
+        assert (coolings[-1] > coolings[-2]).all()
+    assert np.quantile(coolings[1], 0.05) > 0.4 * coolings[1].mean()

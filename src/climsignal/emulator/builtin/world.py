@@ -120,7 +120,7 @@ def fit_world(
         sai or Emulator.load("builtin:sai", "cpu"), forced, schedules["ssp245"]
     )
     usual = _of(forced, _depth_predictors(forced), _injected(forced, injections).mean(0))
-    cooling = _cooling_directions(coolings, usual, sensitivity_spread=late @ root[0] / (late @ mean))
+    cooling = _efficacies(coolings, usual, sensitivity_spread=late @ root[0] / (late @ mean))
     zonal_pattern = at_latitudes(np.eye(len(BANDS)), layout.cells.lat) @ (
         patterns.mean[:, 0].mean(0).numpy() * layout.weights[0]
     )
@@ -262,17 +262,13 @@ def _emulate_sai(
     return np.array(coolings), departures
 
 
-def _cooling_directions(coolings: np.ndarray, usual: np.ndarray, sensitivity_spread: float) -> np.ndarray:
-    """The mean of the models' coefficients, then the directions in which a world departs from it.
-
-    The spread in the cooling by the `usual` features is shared between the climate's sensitivity, which is
-    the first direction, and the rest.
-    """
-    mean = coolings.mean(0)
-    sizes = coolings @ usual / (mean @ usual)
-    rest = np.sqrt(max(np.var(sizes, ddof=1) - sensitivity_spread**2, _LEAST_EFFICACY_SPREAD**2))
-    shapes = (coolings - np.outer(sizes, mean)) / np.sqrt(len(coolings) - 1)
-    return np.vstack([mean, sensitivity_spread * mean, rest * mean, shapes])
+def _efficacies(
+    coolings: np.ndarray, usual: np.ndarray, sensitivity_spread: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """`GlobalResponse.coolings` and `efficacy_spread`. Efficacy is the cooling by the `usual` features."""
+    sizes = coolings @ usual / (coolings.mean(0) @ usual)
+    rest = np.sqrt(max(np.var(np.log(sizes), ddof=1) - sensitivity_spread**2, _LEAST_EFFICACY_SPREAD**2))
+    return coolings / sizes[:, None], np.array([sensitivity_spread, rest])
 
 
 def _depth_predictors(driver: Driver) -> list[str]:
@@ -285,26 +281,24 @@ def _global_response(
     centre: np.ndarray,
     mean: np.ndarray,
     root: np.ndarray,
-    cooling: np.ndarray,
+    cooling: tuple[np.ndarray, np.ndarray],
     skew: float,
     departures: np.ndarray,
 ) -> GlobalResponse:
-    """`cooling` is on the features of depth, and the other arrays on those of `predictors`."""
+    """`cooling` is from `_efficacies`, on the features of depth. The rest are on those of `predictors`."""
     count = len(driver.predictors) * len(driver.timescales)
     each = np.eye(count).reshape(count, len(driver.predictors), -1)
     warming, slow = _of(driver, predictors, each).T, each[..., -len(TIMESCALES) :]
     aerosol = _of(driver, _depth_predictors(driver), slow).T
-    directions = np.vstack([root @ warming, cooling[2:] @ aerosol])
-    directions[0] += cooling[1] @ aerosol
+    is_tropospheric = each[:, np.equal(driver.predictors, TROPOSPHERIC)].sum((1, 2))
     return GlobalResponse.of(
         centre=centre @ warming,
-        mean=mean @ warming + cooling[0] @ aerosol,
-        root=directions,
+        mean=mean @ warming,
+        root=root @ warming,
+        coolings=cooling[0] @ aerosol,
+        efficacy_spread=cooling[1],
         is_stratospheric=aerosol.sum(0),
-        tropospheric=_TROPOSPHERIC_SPREAD
-        * mean
-        @ warming
-        * each[:, np.equal(driver.predictors, TROPOSPHERIC)].sum((1, 2)),
+        tropospheric=_TROPOSPHERIC_SPREAD * is_tropospheric * (mean @ warming),
         departures=warming.T @ departures,
         depths=_of(driver, DEPTH_COLUMNS, slow).reshape(count, len(DEPTH_COLUMNS), -1),
         skew=skew,

@@ -25,6 +25,8 @@ VARIABLES = ("tas", "pr")
 SEASONS = ("DJF", "MAM", "JJA", "SON")
 SEASON_MEANS = np.roll(np.repeat(np.eye(len(SEASONS)), 3, axis=1), -1, axis=1) / 3
 """(season, month)."""
+# A world's blend of the climate models is mostly one of them.
+_BLEND_SHARPNESS = 2.0
 
 
 def _smoothest_months() -> np.ndarray:
@@ -49,16 +51,22 @@ class Draws(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class GlobalResponse(Part):
-    """The global mean's coefficients on the driver's features: mean + ξ root.
+    """The global mean's coefficients on the driver's features.
 
-    The first direction is the climate's sensitivity, which also scales the cooling. Its ξ is lognormal, with
-    a mean of zero and a variance of one, since the assessed range is skewed toward more warming.
+    Those of the warming are mean + ξ root. The first direction is the climate's sensitivity. Its ξ is
+    lognormal, with a mean of zero and a variance of one, since the assessed range is skewed. Those of
+    stratospheric aerosol are a random blend of `coolings`, times a lognormal efficacy with a mean of one, so
+    that aerosol cools every world.
     """
 
     centre: Tensor = axes("feature")
     """The features in the years of the observed climate."""
     mean: Tensor = axes("feature")
     root: Tensor = axes("direction feature")
+    coolings: Tensor = axes("model feature")
+    """Each climate model's, scaled to the mean model's efficacy."""
+    efficacy_spread: Tensor = axes("cause")
+    """Of its logarithm: the part that goes with the climate's sensitivity, and the rest."""
     is_stratospheric: Tensor = axes("feature")
     tropospheric: Tensor = axes("feature")
     """The coefficients of E."""
@@ -69,9 +77,21 @@ class GlobalResponse(Part):
     skew: float = 0.0
 
     def coefficients(self, normal: Tensor) -> Tensor:
-        """(member, feature) from (member, direction)."""
-        lognormal = (self.skew * normal[:, :1] - self.skew**2 / 2).expm1() / np.expm1(self.skew**2) ** 0.5
-        return self.mean + torch.cat([lognormal, normal[:, 1:]], 1) @ self.root
+        """(member, feature) from (member, `directions`) standard normal values."""
+        first, others, efficacy, blend = normal.split([1, len(self.root) - 1, 1, len(self.coolings)], 1)
+        sensitivity = (self.skew * first - self.skew**2 / 2).expm1() / np.expm1(self.skew**2) ** 0.5
+        spread = self.efficacy_spread
+        size = (torch.cat([first, efficacy], 1) @ spread - spread @ spread / 2).exp()[:, None]
+        warming = self.mean + torch.cat([sensitivity, others], 1) @ self.root
+        return warming + size * (_BLEND_SHARPNESS * blend).softmax(1) @ self.coolings
+
+    @property
+    def directions(self) -> int:
+        return len(self.root) + 1 + len(self.coolings)
+
+    @property
+    def mean_coefficients(self) -> Tensor:
+        return self.mean + self.coolings.mean(0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,7 +180,7 @@ class AssessedResponse(Part):
         Sensitivity follows a low-discrepancy sequence, so that the first few members already span its range.
         """
         patterns = len(self.patterns), len(self.patterns), len(self.patterns.eofs)
-        sizes = len(self.global_mean.root), len(self.zonal.drying) - 1, *patterns
+        sizes = self.global_mean.directions, len(self.zonal.drying) - 1, *patterns
         normal = np.array([np.random.default_rng([2, seed, n]).standard_normal(sum(sizes)) for n in members])
         normal[:, 0] = ndtri(evenly(np.array(members), np.random.default_rng([3, seed]).random()))
         return Draws(*self.zonal.drying.new_tensor(normal).split(sizes, 1))
@@ -169,9 +189,9 @@ class AssessedResponse(Part):
         """From (member or 1, step, predictor, timescale) features. Without `draws`, their mean."""
         response, zonal = self.global_mean, self.zonal
         x = response.mean.new_tensor(features.reshape(*features.shape[:2], -1)) - response.centre
-        coefficients = (response.mean[None] if draws is None else response.coefficients(draws.warming))[
-            ..., None
-        ]
+        coefficients = (
+            response.mean_coefficients[None] if draws is None else response.coefficients(draws.warming)
+        )[..., None]
         warming, aerosol = (x * (1 - response.is_stratospheric)) @ coefficients, x * response.is_stratospheric
         agents = warming, (x @ response.tropospheric)[..., None].expand_as(warming), x @ response.departures
         if not aerosol.any():
