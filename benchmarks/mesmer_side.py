@@ -110,27 +110,34 @@ def warming(model: str, table: str, *paths: str) -> None:
 
 
 def run(model: str, table: str, members: str, out: str) -> None:
-    fitted, count = pickle.loads(Path(model).read_bytes()), int(members)
+    """A hundred at a time, to bound its memory."""
+    fitted = pickle.loads(Path(model).read_bytes())
+    batches = [_draw(fitted, table, 100, 3 * batch) for batch in range(int(members) // 100)]
+    xr.concat(batches, "simulation").to_dataset(name="tas").to_netcdf(out)
+
+
+def _draw(fitted: dict, table: str, count: int, seed: int) -> xr.DataArray:
     months, scaling = fitted["months"], fitted["scaling"]
     years = _annual(xr.zeros_like(months, float))["time"]
     forced = xr.DataArray(pd.read_csv(table)["gmt"].to_numpy(), {"time": years})
     drawing = {"time": years, "realisation": count, "buffer": SPIN_UP}
-    unforced = stats.draw_auto_regression_uncorrelated(fitted["global_ar"], seed=0, **drawing)["samples"]
-    local = stats.draw_auto_regression_correlated(fitted["local_ar"], fitted["covariance"], seed=1, **drawing)
+    unforced = stats.draw_auto_regression_uncorrelated(fitted["global_ar"], seed=seed, **drawing)["samples"]
+    local = stats.draw_auto_regression_correlated(
+        fitted["local_ar"], fitted["covariance"], seed=seed + 1, **drawing
+    )
     annual = scaling.predict({"forced": forced, "unforced": unforced})["prediction"] + local["samples"]
     normal = stats.draw_auto_regression_monthly(
         fitted["monthly_ar"],
         fitted["monthly_covariance"],
         time=months,
         n_realisations=count,
-        seed=2,
+        seed=seed + 2,
         buffer=SPIN_UP,
     )["samples"]
     weather = stats.YeoJohnsonTransformer("constant").inverse_transform(annual, normal, fitted["lambdas"])
     harmonics = stats.HarmonicModel.from_params(fitted["harmonics"].params.expand_dims(realisation=count))
     tas = harmonics.predict(annual, months) + weather["inverted"] + fitted["base"]
-    maps = mesmer.grid.unstack_lat_lon(tas.astype("f4").rename(realisation="simulation"))
-    maps.to_dataset(name="tas").to_netcdf(out)
+    return mesmer.grid.unstack_lat_lon(tas.astype("f4").rename(realisation="simulation"))
 
 
 if __name__ == "__main__":
