@@ -286,8 +286,8 @@ def oudin_pet(temperature: np.ndarray, lat: np.ndarray) -> np.ndarray:
     Thornthwaite's grows by over ten in warm climates and so overstates future drying.
     """
     factor = (top_of_atmosphere_sunlight(lat) / _LATENT_HEAT / 100).astype(np.float32)
-    warmth = temperature - (_FREEZING_K - 5)
-    return np.multiply(factor, warmth.clip(min=0, out=warmth), out=warmth)
+    excess = temperature - (_FREEZING_K - 5)
+    return np.multiply(factor, excess.clip(min=0, out=excess), out=excess)
 
 
 def top_of_atmosphere_sunlight(lat: np.ndarray) -> np.ndarray:

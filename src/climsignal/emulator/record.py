@@ -8,7 +8,7 @@ from climsignal.emulator.parameters import Part, axes
 from climsignal.emulator.runs import Run
 from climsignal.emulator.training_data import RunSet
 
-# Two years are the same if their area means agree to this share of the weather in such means.
+# Two years are the same if their area means agree to this share of their change from year to year.
 _SAME = 0.1
 # A single annual mean could agree by chance, so it is compared together with its neighbours.
 _COMPARED_STEPS = 6
@@ -38,17 +38,17 @@ class TrainingRecord(Part):
     def seen_years(self, run: Run) -> list[int]:
         if self.area_means is None:
             return self._seen_by_label(run)
-        weather = np.median(np.abs(np.diff(self.area_means, axis=0)), axis=(0, 1))
+        variability = np.median(np.abs(np.diff(self.area_means, axis=0)), axis=(0, 1))
         window, seen = -(-_COMPARED_STEPS // run.yearly_means.shape[1]), np.zeros(len(run.years), bool)
         for label in np.unique(self.labels):
             own = (self.labels == label) & (self.years >= run.first_year) & (self.years <= run.last_year)
             rows, gaps = self.years[own] - run.first_year, np.full(run.yearly_means.shape, np.nan)
             gaps[rows] = self.area_means[own] - run.yearly_means[rows]
             for first in range(max(len(seen) - window, 0) + 1) if own.any() else ():
-                gap = gaps[first : first + window].reshape(-1, len(weather))
+                gap = gaps[first : first + window].reshape(-1, len(variability))
                 # An offset is ignored, so that a regridded or repacked copy is known too.
                 misfit = gap.std(0) if len(gap) >= _COMPARED_STEPS else np.abs(gap).max(0)
-                seen[first : first + window] |= (misfit <= _SAME * weather).all()
+                seen[first : first + window] |= (misfit <= _SAME * variability).all()
         return (run.first_year + np.flatnonzero(seen)).tolist()
 
     def _seen_by_label(self, run: Run) -> list[int]:

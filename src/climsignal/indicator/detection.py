@@ -42,7 +42,7 @@ def detect(
     known: dict[tuple[Years, bytes], np.ndarray] = {}
     short, learned = [], []
     for run, (has, fold, period) in enumerate(zip(present, trained.folds_of(maps), periods, strict=True)):
-        # Networks remember a training run's weather, so its dates advance even without forcing.
+        # Networks remember a training run's variability, so its dates advance without forcing.
         if fold == NEVER_HELD_OUT:
             learned.append(maps.names[run])
             continue
