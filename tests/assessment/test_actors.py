@@ -53,7 +53,7 @@ def test_seasons_altitudes_and_pulses_are_those_of_a_table(run):
     np.testing.assert_allclose(proposed[table.columns[1:]], table[table.columns[1:]], rtol=1e-6)
     for pathway in ("p1", "p2"):
         assert "assumed" in results["pathway_caveats"].sel(pathway=pathway).item()
-    assert "rest on one climate model" in assessment_report(results).finding
+    assert "rest on UKESM1 alone" in assessment_report(results).finding
     assert not results["pathway_caveats"][0].item()
 
 

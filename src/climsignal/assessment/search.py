@@ -39,6 +39,7 @@ TARGET_TOLERANCE_K = 0.1
 _FINEST_STEP, _CARRIERS = 20, 8
 # Over all climate models: the draws of the error, and the most fresh members.
 _ERROR_DRAWS, _FEWEST_ERROR_DRAWS, _FRESH_MEMBERS = 24, 6, 150
+_LEAST_RATE = 0.1
 _RESAMPLES, _MOST_RESAMPLED_MARGINS = 200, 10_000
 
 
@@ -131,7 +132,9 @@ def search_strategies(plan: StudyPlan, searched: OpenPathway, outcomes: list[Out
     deviate = special.stdtrit(rates.shape[1] - 1, 1 - tail)
     safest, cheapest = (np.lexsort((b, a, ~meets))[0] for a, b in [(risk, mean_rate), (mean_rate, risk)])
     # The climate models' errors are independent.
-    doubt_of_extra = np.sqrt(weights**2 @ (rates - rates[..., [cheapest]]).var(axis=1, ddof=1))
+    logs = np.log(rates.clip(min=_LEAST_RATE))
+    variances = (logs - logs[..., [cheapest]]).var(axis=1, ddof=1)
+    doubt_of_extra = np.sqrt((weights * rate[:, cheapest]) ** 2 @ variances)
     as_cheap = meets & (mean_rate - mean_rate[cheapest] <= deviate * doubt_of_extra)
     as_safe = meets & (np.quantile(risks - risks[:, [safest]], tail, axis=0) <= 0)
     # Of mixes whose risks read the same, the cheaper is better.
@@ -139,12 +142,12 @@ def search_strategies(plan: StudyPlan, searched: OpenPathway, outcomes: list[Out
     beaten = [
         (meets & (mean_rate < cost) & (rounded <= rounded[at])).any() for at, cost in enumerate(mean_rate)
     ]
-    reach = deviate * rates.std(axis=1, ddof=1)
+    reach = np.exp(deviate * logs.std(axis=1, ddof=1))
     fields = {
         "strategy_share": (("strategy", "strategy_latitude"), shares),
         "strategy_rate": ("strategy", mean_rate, {"units": "Tg SO2 yr-1"}),
-        "strategy_rate_low": ("strategy", (rate - reach).min(axis=0).clip(min=0)),
-        "strategy_rate_high": ("strategy", (rate + reach).max(axis=0)),
+        "strategy_rate_low": ("strategy", (rate / reach).min(axis=0)),
+        "strategy_rate_high": ("strategy", (rate * reach).max(axis=0)),
         "strategy_least_rate": ("strategy", rate.min(axis=0), {"long_name": "In any climate model"}),
         "strategy_most_rate": ("strategy", rate.max(axis=0), {"long_name": "In any climate model"}),
         "strategy_meets_target": ("strategy", meets),
@@ -258,7 +261,8 @@ def _errors(
     margins, needed = _draw(plan, searched, number, numbers, period, shares[corners], replicates)
     departures = np.nan_to_num(margins - shifts[corners, None])
     departures -= departures.mean(axis=0)  # What all mixes share is in the pathway's own members and errors.
-    return np.einsum("sc,cdg->dsg", shares, departures), rates + (shares @ (needed - rates[corners, None])).T
+    factors = np.log(needed.clip(min=_LEAST_RATE) / rates[corners, None].clip(min=_LEAST_RATE))
+    return np.einsum("sc,cdg->dsg", shares, departures), rates * np.exp(shares @ factors).T
 
 
 def _draw(

@@ -45,9 +45,9 @@ _LIFETIMES, _EXPONENTS = (0.5, 0.6, 0.7, 0.85, 1.0, 1.25), (0.55, 0.65, 0.75, 0.
 # years at the standard rate.
 _ALIKE_DEGREES, _PRIOR_YEARS = 200.0, 0.05
 _ASSUMED_KERNEL = (
-    "How aerosol spreads from poleward of 30° is assumed, since no run that was learned from shows it."
+    "How aerosol spreads from poleward of 30° is assumed, and its amount rests on one climate model, UKESM1."
 )
-_ONE_MODEL = "The effects of altitude and season rest on one climate model, UKESM1."
+_ONE_MODEL = "The effects of altitude and season rest on UKESM1 alone."
 _MIXING_DEGREES = (15.0, 60.0)
 _LEAST_RATE, _RATE_MARGIN = 0.1, 1.1
 
@@ -166,6 +166,8 @@ class AerosolStage(Part):
     """None in formats 1 and 2, where neither altitude nor season counts."""
     lowest_km: float = USUAL_KM
     """The lowest level that was learned from."""
+    kernel_latitudes: tuple[float, float] = (-30.0, 30.0)
+    """Like `latitudes`, of the runs whose depth is known. Poleward of these and of 30°, it is assumed."""
 
     @classmethod
     def fit(
@@ -198,12 +200,13 @@ class AerosolStage(Part):
             trials.append(
                 (np.mean((seen - design @ kernel) ** 2 @ BAND_WEIGHTS), replace(trial, kernel=kernel))
             )
-        return min(trials, key=lambda trial: trial[0])[1]
+        best = min(trials, key=lambda trial: trial[0])[1]
+        return replace(best, kernel_latitudes=best.within(np.concatenate(rates)).latitudes)
 
     def within(self, rates: np.ndarray) -> Self:
         """With the range that was learned set to that of (month, source) training `rates`."""
         annual = rates.reshape(-1, MONTHS, rates.shape[-1]).mean(1)
-        used = annual.max(0) >= min(_LEAST_RATE, annual.max())
+        used = np.flatnonzero(annual.max(0) >= min(_LEAST_RATE, annual.max())) - rates.shape[-1]
         return replace(
             self,
             latitudes=(float(LATITUDES[used].min()), float(LATITUDES[used].max())),
@@ -221,7 +224,7 @@ class AerosolStage(Part):
     def caveats(self, used: np.ndarray) -> list[str]:
         """What a result rests on, beyond the runs that were learned from, if these (source,) are `used`."""
         latitudes, altitudes = LATITUDES[-len(used) :][used], ALTITUDES[-len(used) :][used]
-        unseen = latitudes[latitudes.clip(*self.latitudes) != latitudes]
+        unseen = latitudes[latitudes.clip(*self.kernel_latitudes) != latitudes]
         found = [_ASSUMED_KERNEL] if (np.abs(unseen) > SUBTROPICS).any() else []
         return [*found, _ONE_MODEL] if (altitudes < self.lowest_km).any() else found
 

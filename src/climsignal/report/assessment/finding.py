@@ -286,16 +286,16 @@ def strategies(results: xr.Dataset) -> str:
         verdict = "is riskier than" if safe["confirmed_risk_difference_low"] > 0 else "cannot be told from"
     texts.append(
         f"The search's safest mix {verdict} the pathway as it stands, whose mean risk is "
-        f"{chance_text(*limits_of(usual, 'confirmed_risk'))}. These figures are of "
+        f"{chance_text(*limits_of(usual, 'confirmed_risk'))}. These risks are of "
         f"{results['confirmed_members'].item()} fresh members."
     )
     return sentences(*texts, results.attrs["strategy_caveats"])
 
 
 def _confirmed(result: xr.Dataset) -> str:
+    mix = result.isel(strategy=result["confirmed_strategy"].item())
     return (
-        f"{mix_text(result.isel(strategy=result['confirmed_strategy'].item()))}: "
-        f"{result['confirmed_rate']:.1f} {RATE_UNITS}, a mean risk of "
+        f"{mix_text(mix)}: {mix['strategy_rate']:.1f} {RATE_UNITS}, a mean risk of "
         f"{chance_text(*limits_of(result, 'confirmed_risk'))}, and at worst "
         f"{percent(result['confirmed_worst_chance'].item())} for {quoted(result['confirmed_worst_goal'])}."
     )
