@@ -165,13 +165,8 @@ def strategy_figure(results: xr.Dataset) -> Figure:
     left.plot(rate[meets], risk[meets], "o", color=GREY, markersize=3, label="Other mixes")
     if not meets.all():
         left.plot(rate[~meets], risk[~meets], "x", color=GREY, markersize=3, label="Misses the target")
-    for name, marker, label in (
-        ("rate", "s", "Ties with least sulphur"),
-        ("risk", "D", "Ties with least risk"),
-    ):
-        ties = results[f"strategy_ties_least_{name}"].values
-        colour = COLOURS[1 + (name == "risk")]
-        left.plot(rate[ties], risk[ties], marker, color=colour, markersize=5, fillstyle="none", label=label)
+    ties = results["strategy_ties_least_risk"].values
+    left.plot(rate[ties], risk[ties], "o", color=COLOURS[2], markersize=3, label="Ties with the safest")
     limits = (100 * results[f"strategy_risk_{end}"].values[efficient] for end in ("low", "high"))
     left.vlines(rate[efficient], *limits, color=COLOURS[0], linewidth=0.8)
     left.plot(
@@ -180,7 +175,7 @@ def strategy_figure(results: xr.Dataset) -> Figure:
         "o-",
         color=COLOURS[0],
         markersize=4,
-        label="No mix is both cheaper and safer",
+        label="None is cheaper and safer",
     )
     for number, at in enumerate(efficient, start=1):
         left.annotate(
