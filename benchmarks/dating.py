@@ -1,14 +1,17 @@
-"""Skill of `indicator fit` on real runs: python -m benchmarks.dating [CASE...]."""
+"""Skill of `indicator fit` on real runs: python -m benchmarks.dating [CASE... | world]."""
 
 import logging
 import sys
+from itertools import product
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
-from benchmarks.forced_response import DATA
-from climsignal import Indicator, open_ensemble
-from climsignal.indicator.validation.scores import fit_metrics
+from benchmarks.harness import DATA, command
+from climsignal import Indicator, open_ensemble, prepare
+from climsignal.indicator.validation.scores import correlation_and_slope, fit_metrics
 
 _CMIP5: dict[str, Any] = {"variables": "tas", "years": (1920, 2099)}
 _BY_MODEL: dict[str, Any] = {"folds": 4, "split": "model"}
@@ -63,7 +66,39 @@ def offsets(indicator: Indicator) -> None:
         print(f"  {scenario} from {start}: {held[np.isfinite(dates)].mean():.0%} of those dates are held")
 
 
+def without_runs() -> None:
+    """Trained on members of builtin:world, with the paper's scenario and years."""
+    with TemporaryDirectory() as folder:
+        asked = "--scenario ssp585 --years 1920:2099 --members 20 --annual"
+        command(Path(folder), f"emulator run builtin:world {asked} --out world.nc", one_thread=True)
+        maps = open_ensemble(Path(folder) / "world.nc").load()
+    countries, gpcc = prepare(maps, regions="countries"), open_ensemble(DATA / "observed/countries.nc", "pr")
+    cases = {
+        "GISTEMP's maps": (maps, "tas", open_ensemble(DATA / "observed/gistemp_2deg.nc"), [(1956, 2018)]),
+        "GPCC by country": (countries, "pr", gpcc, [(1920, 2019), (1956, 2018), (1979, 2018)]),
+    }
+    print("Record, mean removed, years: correlation, slope; held-out members' 5-95 %; the record's mean")
+    for (name, (runs, variable, record, spans)), removed, seed in product(
+        cases.items(), (False, True), range(2)
+    ):
+        indicator = Indicator(variable, remove_global_mean=removed, seed=seed, device="cpu").fit(runs, record)
+        observed, members = (indicator.predict(each).swap_dims(time="year") for each in (record, runs))
+        mean = record[variable].weighted(record["area"]).mean(record["area"].dims).swap_dims(time="year")
+        for first, last in spans:
+            years = np.arange(first, last + 1)
+            found, expected, plain = (
+                correlation_and_slope(each.sel(year=years).values, years)
+                for each in (observed["predicted_year"], members["predicted_year"], mean)
+            )
+            print(
+                f"  {name}, {removed}, {first}-{last}, seed {seed}: {found[0, 0]:.2f}, {found[1, 0]:.2f};",
+                "{:.2f} to {:.2f};".format(*np.quantile(expected[0], [0.05, 0.95])),
+                f"{plain[0, 0]:.2f}",
+            )
+        print("    detected from", indicator.detect(record)["detection_year"].item(), flush=True)
+
+
 if __name__ == "__main__":
     logging.getLogger("climsignal").setLevel(logging.ERROR)
-    for chosen in sys.argv[1:] or CASES:
-        skill(chosen)
+    for chosen in sys.argv[1:] or [*CASES, "world"]:
+        without_runs() if chosen == "world" else skill(chosen)

@@ -39,7 +39,9 @@ def test_countries_need_no_outlines(maps, observed, brief):
     dates = (
         indicator.predict(each)["predicted_year"] for each in (observed, prepare(observed, regions=outlines))
     )
-    np.testing.assert_allclose(*dates, atol=0.02)
+    by_name = prepare(observed, regions=outlines).assign_coords(region=["Brazil", "China", "Chad"])
+    for each in dates:
+        np.testing.assert_allclose(each, indicator.predict(by_name)["predicted_year"], atol=0.02)
 
 
 def test_natural_only_runs_are_not_chosen_over_historical_ones(maps):

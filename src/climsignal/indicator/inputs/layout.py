@@ -10,6 +10,7 @@ import xarray as xr
 
 from climsignal.data.axes import annual_axis
 from climsignal.data.facts import VariableFacts
+from climsignal.data.outlines import read_outlines
 from climsignal.data.periods import is_undeclared, undeclared_beside_months
 from climsignal.data.preparing import annual_mean, regional_means, seasonal_mean
 from climsignal.data.reading.grids import AR6_REGIONS
@@ -236,7 +237,10 @@ def _on_cells(data: xr.Dataset, cells: Cells, outlines: Outlines | None) -> xr.D
     if has_named_regions(cells) and "region" not in data.dims:
         data = regional_means(data, outlines or _known_outlines(cells.grid["region"].values.tolist()))
     if has_named_regions(cells) and "region" in data.indexes:
-        wanted = cells.grid["region"].values
+        wanted, held = cells.grid["region"].values, data["region"].values.tolist()
+        if not np.isin(wanted, held).any() and (ours := _countries(wanted.tolist())):
+            labels, theirs = {country: label for label, country in ours.items()}, _countries(held)
+            data = data.assign_coords(region=[labels.get(theirs.get(name, ""), name) for name in held])
         if np.isin(wanted, data["region"]).mean() > 0.5:
             spatial = [name for name, c in data.coords.items() if "region" in c.dims and name != "region"]
             return data.drop_vars(spatial).reindex(region=wanted).assign_coords(cells.grid.coords)
@@ -247,17 +251,23 @@ def _known_outlines(names: list[str]) -> Outlines:
     """Of the globe, or of countries by name or ISO code."""
     if len(names) == 1 and names[0].lower() == "global":
         return {names[0]: box(-90, 90, 0, 360)}
-    from climsignal.data.countries import country_codes, country_outlines
-
-    countries = {key: name for name, code in country_codes().items() for key in (name, code)}
-    known = [name for name in names if name in countries]
-    # Some of AR6's acronyms are also the codes of countries.
-    if len(known) <= len(names) / 2 or set(names) <= set(AR6_REGIONS):
+    if not (countries := _countries(names)):
         raise InputError(
             f"The data are on a grid, and the runs are means over regions ({listed(names)}) whose outlines "
             "they do not hold. Give the outlines as --regions; `climsignal fetch regions` gets AR6's."
         )
-    return {name: country_outlines()[countries[name]] for name in known}
+    outlines = read_outlines("countries")
+    return {label: outlines[country] for label, country in countries.items()}
+
+
+def _countries(labels: list[str]) -> dict[str, str]:
+    """The country that each label names or is the ISO code of. Empty unless most are countries."""
+    from climsignal.data.countries import country_codes
+
+    known = {key: name for name, code in country_codes().items() for key in (name, code)}
+    found = {label: known[label] for label in labels if label in known}
+    # Some of AR6's acronyms are also the codes of countries.
+    return found if len(found) > len(labels) / 2 and not set(labels) <= set(AR6_REGIONS) else {}
 
 
 def _labels(data: xr.Dataset) -> xr.Dataset:
