@@ -71,10 +71,11 @@ def _workable_grouping(runs: xr.Dataset, wanted: Grouping) -> Grouping:
     if len(set(group_names(runs, "model"))) == 1:
         return "member"
     if wanted == "family" and len(set(group_names(runs, "family"))) == 1:
-        notify(
-            "By their names all the models are of one family, so single models are held out. "
-            "The held-out error says nothing of unrelated models."
-        )
+        if group_names(runs, "family")[0] != "world":  # The members of builtin:world span many families.
+            notify(
+                "By their names all the models are of one family, so single models are held out. "
+                "The held-out error says nothing of unrelated models."
+            )
         return "model"
     return wanted
 

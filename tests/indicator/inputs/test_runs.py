@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from climsignal import Indicator, InputError, box, prepare, read_outlines
+from climsignal import Emulator, Indicator, InputError, box, extract, prepare, read_outlines
 from climsignal.data.countries import country_codes
 from climsignal.indicator.inputs.runs import one_scenario
 from climsignal.synthetic.models import MODELS
@@ -42,6 +42,13 @@ def test_countries_need_no_outlines(maps, observed, brief):
     by_name = prepare(observed, regions=outlines).assign_coords(region=["Brazil", "China", "Chad"])
     for each in dates:
         np.testing.assert_allclose(each, indicator.predict(by_name)["predicted_year"], atol=0.02)
+
+
+def test_members_of_the_world_emulator_differ_in_their_forced_response():
+    members = Emulator.load("builtin:world").run(None, "ssp585", (1990, 2020), 4)[["tas"]]
+    runs = prepare(members, annual=True, grid=20).load()
+    found = extract(runs.isel(simulation=slice(3)), runs.isel(simulation=[3]))
+    assert (found.attrs["training_models"], found.attrs["scored_against"]) == (3, "smoothed")
 
 
 def test_natural_only_runs_are_not_chosen_over_historical_ones(maps):

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from climsignal.data.axes import annual_axis
-from climsignal.data.facts import VariableFacts
+from climsignal.data.facts import Facts, VariableFacts
 from climsignal.data.outlines import read_outlines
 from climsignal.data.periods import is_undeclared, undeclared_beside_months
 from climsignal.data.preparing import annual_mean, regional_means, seasonal_mean
@@ -277,6 +277,10 @@ def _labels(data: xr.Dataset) -> xr.Dataset:
         for key in _LABELS
     }
     text["simulation"] = np.array([name or f"run {n + 1}" for n, name in enumerate(text["simulation"])])
+    if "builtin:world" in Facts.of(data).emulator:
+        # Each has a forced response of its own, which would otherwise pass for internal variability.
+        members = np.char.add("world ", text["member"])
+        text["model"] = np.where(text["model"] == "world", members, text["model"])
     coords = {key: ("simulation", values) for key, values in text.items()}
     about = {"long_name": "Aligned through the training runs, so the offset of the dates is assumed"}
     assumed, aligned_at = ("simulation", np.zeros(count, bool), about), ("simulation", np.full(count, np.nan))
