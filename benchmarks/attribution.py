@@ -40,22 +40,28 @@ def without_family(emulator: Emulator, model: str) -> Emulator:
     return emulator.select([m for m in emulator.climate_models if model_family(m) != model_family(model)])
 
 
+def global_means(runs: xr.Dataset) -> np.ndarray:
+    """(simulation, year)."""
+    return runs["tas"].values.astype(float) @ (runs["area"].values / runs["area"].values.sum())
+
+
 def late_warming(runs: xr.Dataset) -> np.ndarray:
     """Each simulation's 2081–2100 above 1850–1900."""
-    means = runs["tas"].values @ (runs["area"].values / runs["area"].values.sum())
-    return means[:, -20:].mean(1, dtype=float) - means[:, :51].mean(1, dtype=float)
+    means = global_means(runs)
+    return means[:, -20:].mean(1) - means[:, :51].mean(1)
 
 
 def projection_errors(
     data: Path,
     members: int,
     scenarios: Sequence[str] = SCENARIOS,
-    models: slice = slice(None),
     draws: int = 40,
 ) -> pd.DataFrame:
     """For real runs, the mean's error with and without the constraint, and whether 90 % intervals hold."""
     builtin, real, span, rows = Emulator.load("builtin:cmip6", "cpu"), real_members(data), (1850, 2100), []
     plain, departures = {}, {}
+    early = global_means(builtin.forced_response(None, "ssp245", (1850, 1900))).mean(1)
+    base = pd.Series(early, builtin.climate_models)  # A constraint leaves it as it is.
     for scenario in scenarios:
         forced = late_warming(builtin.forced_response(None, scenario, span))
         # Members depart from the forced response in the same way, whether or not that is constrained.
@@ -64,7 +70,7 @@ def projection_errors(
         )
         plain[scenario] = pd.Series(forced, builtin.climate_models)
         departures[scenario] = pd.DataFrame(drawn - forced[:, None], builtin.climate_models)
-    for model in real.index.unique(0)[models]:
+    for model in real.index.unique(0):
         others = without_family(builtin, model)
         names, weights = list(others.climate_models), np.array(list(others.model_weights.values()))
         for member in real.loc[model].index.unique(0)[:members]:
@@ -73,7 +79,8 @@ def projection_errors(
             constrained = others.constrain(as_record(history))
             for scenario in runs.index.intersection(scenarios):
                 truth = runs.loc[scenario, 2081:].mean() - runs.loc[scenario, :1900].mean()
-                forced = late_warming(constrained.forced_response(None, scenario, span))
+                late = global_means(constrained.forced_response(None, scenario, (2081, 2100))).mean(1)
+                forced = late - base[names].values
                 drawn = forced[:, None] + departures[scenario].loc[names].values
                 error, sd = weights @ forced - truth, np.sqrt(weights @ (forced - weights @ forced) ** 2)
                 rows.append(

@@ -95,9 +95,9 @@ def test_one_record_and_several_families_are_needed(plain, mild):
 
 
 def test_real_models_that_are_left_out_are_projected_better(shared_data):
-    errors = projection_errors(shared_data, 1, ["ssp245"], slice(None, None, 3), draws=4)
+    errors = projection_errors(shared_data, 1, ["ssp245"], draws=4)
     scores = projection_scores(errors, "model").loc["ssp245"]
-    assert len(errors) > 12 and scores["ratio"] <= 0.8 and scores["members_hold"] >= 0.8
+    assert len(errors) >= 40 and scores["ratio"] <= 0.8 and 0.85 <= scores["members_hold"] <= 0.95
 
 
 def test_a_study_constrains_its_pathways_or_takes_a_saved_emulator(shared_data, tmp_path):
