@@ -230,6 +230,8 @@ class Simulation:
         # The one approximation: members that stay near one path share the distributions of that path.
         is_near = request.replicates is not None and not (intervention and intervention.sampled)
         about = self.usual if self.response or is_near else None
+        if self.shares is not None and request.replicates is not None:
+            about = None  # Along one path, all mixes would have the same error.
         return self._step(request, self._deployment(members, settings, request.replicates), about, begun)
 
     def forced(self, request: Request, about: control.Deployment | None = None) -> xr.Dataset:
