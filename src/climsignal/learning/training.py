@@ -221,9 +221,8 @@ class _Training:
     @torch.no_grad()
     def _descend(self, rate: float) -> None:
         gradients = {key: weight.grad for key, weight in self.parameters.items() if weight.grad is not None}
-        weights, means, squares, counts = (
-            [tensors[key] for key in gradients] for tensors in (self.parameters, *self.moments.values())
-        )
+        weights: list[Tensor] = [self.parameters[key] for key in gradients]
+        means, squares, counts = ([tensors[key] for key in gradients] for tensors in self.moments.values())
         beta1, beta2 = self.plan.betas
         adamw(
             weights,
