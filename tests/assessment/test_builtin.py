@@ -7,7 +7,15 @@ import pandas as pd
 import pytest
 
 from benchmarks.controller import left_out
-from climsignal import Emulator, InputError, assess, open_ensemble, partition_uncertainty, read_forcing
+from climsignal import (
+    Emulator,
+    InputError,
+    assess,
+    assess_study,
+    open_ensemble,
+    partition_uncertainty,
+    read_forcing,
+)
 from climsignal.data.assessed import ASSESSED_PROJECTIONS
 from climsignal.report.assessment.finding import finding
 from climsignal.report.assessment.story import assessment_report
@@ -152,3 +160,13 @@ def test_a_pathway_may_be_a_table_of_warming(study):
         {**WORLD, "warming": "table", "scenario": "ramp"}, goals=[goal], years=[2015, 2039], members=4
     )
     assert assess(tables, {"table": table})["effect"].item() == pytest.approx(1.59, abs=0.08)
+
+
+def test_a_search_over_several_models_is_written_out(study, given, tmp_path):
+    held = {**SAI, "climate_models": [GISS, "UKESM1-0-LL"], "controller": {"start": 2030, "target": 1.5}}
+    search = {"pathway": "p0", "latitudes": ["30S", "30N"]}
+    tables = study(held, goals=[{"period": [2035, 2044]}], years=[2015, 2044], members=4, search=search)
+    report = assess_study(tables, tmp_path / "out", given)
+    assert len(pd.read_csv(tmp_path / "out" / "strategies.csv")) == 21
+    assert set(pd.read_csv(tmp_path / "out" / "models.csv")["model"]) == {GISS, "UKESM1-0-LL"}
+    assert "mixes of latitudes" in report.finding

@@ -28,4 +28,4 @@ def test_the_demo_tells_one_story_and_can_be_edited(cli, tmp_path):
     held = results["global_warming"].sel(pathway="Hold 1.5 K", quantile=0.5, year=slice(2050, None)).mean()
     assert held.item() == pytest.approx(1.5, abs=0.06)
     assert (results["mean_rate_after_stop_low"].sel(pathway="Stop in 2070") > 0.3).all()
-    assert {"strategies.csv", "models.csv", "warming_levels.csv"} <= {path.name for path in real.iterdir()}
+    assert {"regions.csv", "warming_levels.csv"} <= {path.name for path in real.iterdir()}
