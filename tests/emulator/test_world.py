@@ -226,3 +226,21 @@ def test_more_sulphur_cools_every_world_more(world, site):
         coolings.append(-response.amplitudes(features.mean(2), draws).cooling.numpy().ravel())
         assert (coolings[-1] > coolings[-2]).all()
     assert np.quantile(coolings[1], 0.05) > 0.4 * coolings[1].mean()
+
+
+@pytest.mark.parametrize("forcing", [None, 2.0])
+def test_its_shortcut_to_means_gives_those_of_its_maps(world, forcing):
+    random, years = np.random.default_rng(0), 3
+    weights = random.dirichlet(np.full(len(world.cells), 0.01), 4).T
+    inputs = {"injection_60n": random.uniform(0, 20, (5, 12 * years)), "injection_15s": 4.0}
+    first, second = (world.start(forcing, "ssp370", 2060, 5) for _ in range(2))
+    means = world.step_means(first, weights, inputs, years)
+    np.testing.assert_allclose(
+        means, world.step_expected(second, inputs, years=years)["tas"] @ weights, atol=2e-4
+    )
+
+    many = world.step_means(world.start(forcing, "ssp370", 2060, 400), weights, {"injection_0n": 20.0})
+    mean = world.step_means(
+        world.start(forcing, "ssp370", 2060), weights, {"injection_0n": 20.0}, mean_world=True
+    )
+    assert (np.abs(mean - many.mean(0)) < 4 * many.std(0) / 20).all()

@@ -3,7 +3,7 @@
 from collections.abc import Generator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -28,11 +28,11 @@ from climsignal.sphere.cells import Cells
 
 if TYPE_CHECKING:
     from climsignal.emulator.emulator import Emulator
+    from climsignal.emulator.state import State
     from climsignal.synthetic.earth import SyntheticEarth
 
 _VALUES_A_CALL = 2_000_000
 _MOST_KEPT = 500
-_TYPICAL_MEMBERS = 4
 _FIRST = np.zeros(1, int)
 
 Result = TypeVar("Result")
@@ -171,7 +171,9 @@ class Simulation:
     shares: np.ndarray | None = None
     """(member, latitude): a mix for each member of the next request, in place of the controller's own."""
     usual: control.Deployment = field(default_factory=control.Deployment)
-    """The injection with no internal variability, and with sampled settings in mid-range."""
+    """The injection with no internal variability, and with sampled settings in mid-range.
+
+    It is left empty where each member is a world of its own, as they then share no such path."""
 
     @property
     def cells(self) -> Cells:
@@ -217,6 +219,10 @@ class Simulation:
         # The first row is in mid-range, and the others at the ends.
         settings = control.settings_at(intervention, [0.5, 0, 1] if intervention.sampled else [0.5])
         members = _FIRST.repeat(len(settings["start"]))
+        if self.scenario.members_hold_error:
+            if schedules := control.scheduled(intervention, settings):
+                self._metrics(members, control.Together(schedules), years, mean_world=True)
+            return steered
         trial = self._forced(Request(members, [], years), steered._deployment(members, settings))
         path = trial["injected"].values[:1].swapaxes(1, 2)
         return replace(steered, usual=control.Fixed(intervention.channels, path, years[0]))
@@ -242,7 +248,7 @@ class Simulation:
             and request.replicates is None
             and not self.labels(request.members)["world"].any()
         )
-        if self.intervention and self.response and not is_usual:
+        if self.intervention and (self.scenario.members_hold_error or (self.response and not is_usual)):
             settings = control.settings_at(self.intervention, [0.5] * len(request.members))
             deployment = self._deployment(request.members, settings, request.replicates)
         return self._forced(request, deployment, about or self.usual)
@@ -272,25 +278,18 @@ class Simulation:
             self.scenario.kept,
         )
         if (metrics := kept.get(key)) is None:
-            about = None if replicates is None else control.Deployment()
-            fields = self._forced(
-                Request(members, [TEMPERATURE], span, None, replicates), control.Deployment(), about
-            )
-            metrics = fields[str(TEMPERATURE)].values @ control.metric_weights(self.cells)
+            metrics = self._metrics(members, control.Deployment(), span, replicates)
             if len(kept) < _MOST_KEPT:
                 kept[key] = metrics
         return metrics
 
     def _step_response(self, controller: Controller) -> control.StepResponse:
         """One for all members, since a controller would not know the climate that it is in."""
-        typical = range(_TYPICAL_MEMBERS if self.scenario.members_hold_error else 1)
 
         def metrics_under(steps: np.ndarray) -> np.ndarray:
             if (key := (controller.channels, steps.tobytes())) not in self.scenario.kept:
-                members = np.repeat(typical, len(steps))
-                lasting = control.Fixed(controller.channels, np.tile(steps, (len(typical), 1)))
-                metrics = self._metrics(members, lasting)
-                self.scenario.kept[key] = metrics.reshape(len(typical), len(steps), -1, 3).mean(axis=0)
+                members, lasting = _FIRST.repeat(len(steps)), control.Fixed(controller.channels, steps)
+                self.scenario.kept[key] = self._metrics(members, lasting, self.study.years, mean_world=True)
             return self.scenario.kept[key]
 
         return control.StepResponse.measure(controller, metrics_under)
@@ -305,7 +304,7 @@ class Simulation:
             unchecked = self._unchecked(self.study.years, members)
             # It plans around what others will inject, but meets a pulse unwarned.
             if foreseen := [each for each in control.scheduled(intervention, settings) if not each.is_pulse]:
-                unchecked = self._metrics(members, control.Together(foreseen))
+                unchecked = self._metrics(members, control.Together(foreseen), self.study.years)
             settings = control.settings_of(intervention, "", settings)
             target = self._target(controller, settings, members, replicates)
             loop = control.FeedbackLoop(
@@ -338,12 +337,30 @@ class Simulation:
         target[..., 0] += control.level_by_year(controller, settings, years)
         return target
 
-    def _metrics(self, members: np.ndarray, deployment: control.Deployment) -> np.ndarray:
-        """The forced (member, year, metric) temperature under a deployment."""
-        fields = self._forced(
-            Request(members, [TEMPERATURE], self.study.years), deployment, control.Deployment()
+    def _metrics(
+        self,
+        members: np.ndarray,
+        deployment: control.Deployment,
+        span: Span,
+        replicates: np.ndarray | None = None,
+        mean_world: bool = False,
+    ) -> np.ndarray:
+        """The forced (member, year, metric) temperature under a deployment that observes nothing."""
+        request, weights = (
+            Request(members, [TEMPERATURE], span, None, replicates),
+            control.metric_weights(self.cells),
         )
-        return fields[str(TEMPERATURE)].values @ control.metric_weights(self.cells)
+        if not self.scenario.members_hold_error:
+            about = control.Deployment() if deployment.channels or replicates is not None else None
+            return self._forced(request, deployment, about)[str(TEMPERATURE)].values @ weights
+        (emulator, state), years = self.scenario.start(request, ("tas",), {}), span_length(span)
+        inputs = _inputs(state, deployment.channels, _injections(deployment, span[0], years))
+        months = cast("Emulator", emulator).step_means(
+            cast("State", state), weights, inputs, years, mean_world
+        )
+        days = window_days(range(11, 12), 12, self.scenario.steps_per_year)[0, 0]
+        annual = days / days.sum() @ months.reshape(len(months), years, len(days), -1)
+        return np.broadcast_to(annual, (len(members), *annual.shape[1:]))
 
     def _forced(
         self, request: Request, deployment: control.Deployment, about: control.Deployment | None = None

@@ -325,6 +325,31 @@ class Emulator:
         """
         return self.model.taking(state.schedule.columns).expected(state, inputs, years, about)
 
+    def step_means(
+        self,
+        state: State,
+        weights: np.ndarray,
+        inputs: Inputs | None = None,
+        years: int = 1,
+        mean_world: bool = False,
+    ) -> np.ndarray:
+        """For `builtin:world`: `step_expected`'s `tas` times `weights` as (member, step, place), far faster.
+
+        Parameters
+        ----------
+        state, inputs, years
+            As for `step`.
+        weights
+            (cell, place).
+        mean_world
+            Give every member the mean of all worlds' responses, in place of its own.
+        """
+        if not self.members_hold_error:
+            raise InputError("Only builtin:world has a shortcut to means. Average what step_expected gives.")
+        return self.model.taking(state.schedule.columns).expected_means(
+            state, weights, inputs, years, mean_world
+        )
+
     def step_one_ahead(self, state: State, truth: np.ndarray) -> Fields:
         """Advance a year, and return each variable's expected (step, cell), given the truth a step before.
 

@@ -23,7 +23,6 @@ from climsignal.emulator.runs import Run
 from climsignal.emulator.settings import EmulatorSettings, make_settings
 from climsignal.emulator.state import ForcingYear, Response, State, Variability
 from climsignal.emulator.training_data import RunSet, check_learnable
-from climsignal.emulator.years import MONTHS
 from climsignal.learning.device import explain_out_of_memory
 from climsignal.learning.distributed import join_processes
 from climsignal.runtime.errors import InputError
@@ -201,6 +200,15 @@ class ClimateModel:
         mean = self.response.mean(state, self._advance(state, inputs, years, about))
         return self._by_variable(mean.flatten(1, 2))
 
+    @torch.no_grad()
+    def expected_means(
+        self, state: State, weights: np.ndarray, inputs: Inputs | None, years: int, mean_world: bool
+    ) -> np.ndarray:
+        """See `Emulator.step_means`."""
+        response: Any = self.response
+        features = np.concatenate([year.features for year in self._advance(state, inputs, years, None)], 1)
+        return response.temperature_means(None if mean_world else state, features, weights)
+
     @explain_out_of_memory()
     @torch.no_grad()
     def step_one_ahead(self, state: State, truth: np.ndarray) -> Fields:
@@ -249,17 +257,7 @@ class ClimateModel:
         """(member or 1, month, column) of the next `count` years, with `given` in place of the table's."""
         if not given:
             return state.schedule.between(state.year, state.year + count - 1)
-        by_year = {column: _split_years(column, values, count) for column, values in given.items()}
-        years = [
-            self.driver.inputs(
-                state.schedule,
-                state.year + index,
-                len(state.members),
-                {column: values[index] for column, values in by_year.items()},
-            )
-            for index in range(count)
-        ]
-        return np.concatenate(np.broadcast_arrays(*years), axis=1)
+        return self.driver.inputs(state.schedule, state.year, len(state.members), given, count)
 
     def _outside(
         self, inputs: np.ndarray, features: np.ndarray, schedule: Schedule, years: range
@@ -279,12 +277,3 @@ class ClimateModel:
             fields = torch.empty(fields.shape, pin_memory=True).copy_(fields)
         values = fields.numpy()
         return {name: values[..., index, :] for index, name in enumerate(self.layout.variables)}
-
-
-def _split_years(column: str, values: Any, count: int) -> list[np.ndarray]:
-    values = np.asarray(values, float)
-    if count == 1 or values.ndim != 2 or values.shape[1] == 1:
-        return [values] * count
-    if values.shape[1] != MONTHS * count:
-        raise InputError(f"Give {column} for each of the {MONTHS * count} months that are stepped.")
-    return np.split(values, count, axis=1)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NoReturn, Self
 
@@ -138,6 +138,34 @@ class WorldClimate:
             for rows in self._groups(len(fields)):
                 self._fill(fields[rows, index], state.response, amplitudes, rows)
         return fields[..., self._given]
+
+    def temperature_means(self, state: State | None, features: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """`mean`'s temperature times (cell, place) `weights`, from (row, month, ...) features of whole years.
+
+        Temperature is linear in its patterns, so they are averaged first.
+        """
+        if self._given is not EVERY:
+            raise InputError("Means over some cells need a subset of tas alone, or one of all cells.")
+        shares, response = self._climate.new_tensor(weights), self._response
+        averaged = replace(response.global_mean, departures=response.global_mean.departures @ shares)
+        members = None if state is None else state.response
+        amplitudes = replace(response, global_mean=averaged).amplitudes(features, members and members.draws)
+        by_year: list[Any] = [
+            None if values is None else values.unflatten(1, (-1, MONTHS)) for values in amplitudes
+        ]
+        warming, tropospheric, departures, _, zonal_cooling, _ = by_year
+        usual = response.patterns.moments(annual=False)[0][None]
+        means = departures + warming * (
+            (members.warming_patterns if members else usual)[:, None, :, 0] @ shares
+        )
+        if members:
+            means += tropospheric * (members.tropospheric_patterns[:, None, :, 0] @ shares)
+        if zonal_cooling is not None:
+            pattern = (members.cooling_patterns if members else usual)[:, :, 0]
+            by_band = (pattern[:, :, None] * shares.T) @ self._from_bands.T
+            means += torch.einsum("rymb,rmpb->rymp", zonal_cooling, by_band)
+        observed = self._climate[:, 0].cpu().numpy() @ weights
+        return (observed + means.cpu().numpy()).reshape(len(means), -1, weights.shape[1])
 
     def error(self, years: Sequence[ForcingYear], annual: bool, infers_aerosol: bool) -> Tensor:
         """The standard deviation of the worlds' responses. It is small in the observed climate's years."""

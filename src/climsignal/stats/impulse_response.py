@@ -26,6 +26,7 @@ def impulse_response(
     added[..., 0] += decay * np.asarray(before)
     if added.size:
         # x(t) − decay x(t−1) = added(t) is a bidiagonal system. scipy.signal's filter is slow to import.
-        band = np.tile([[1], [-decay]], added.shape[-1])
-        added = dtbtrs(band, added.reshape(-1, added.shape[-1]).T, "L", diag="U")[0].T.reshape(added.shape)
+        band = np.full((2, added.shape[-1]), -decay, order="F")  # Its diagonal is taken as ones.
+        columns = added.reshape(-1, added.shape[-1]).T
+        added = dtbtrs(band, columns, "L", diag="U", overwrite_b=True)[0].T.reshape(added.shape)
     return np.moveaxis(added, -1, axis)

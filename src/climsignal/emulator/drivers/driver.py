@@ -183,14 +183,14 @@ class Driver(Part):
             self.aerosol.check_run(table, scenario)
 
     def inputs(
-        self, schedule: Schedule, year: int, members: int, given: Mapping[str, ArrayLike]
+        self, schedule: Schedule, year: int, members: int, given: Mapping[str, ArrayLike], years: int = 1
     ) -> np.ndarray:
-        """(member or 1, month, column) of one year, in which `given` replaces columns of the schedule.
+        """(member or 1, month, column) of `years` from `year`, with `given` in place of the table's columns.
 
         An injection between two sources is shared out, and added to theirs.
         """
         tabled, named = (
-            schedule.between(year, year),
+            schedule.between(year, year + years - 1),
             {column.lower(): values for column, values in given.items()},
         )
         others = [
@@ -198,7 +198,7 @@ class Driver(Part):
             for c in named
             if c not in self.columns and self.takes_injection and injection_latitude(c) is not None
         ]
-        padded = np.pad(tabled, [(0, 0), (0, 0), (0, len(others))])
+        padded = np.concatenate([tabled, np.zeros((*tabled.shape[:2], len(others)))], -1)
         inputs, between = np.split(
             with_inputs(padded, (*self.columns, *others), named, members, year), [len(self.columns)], -1
         )

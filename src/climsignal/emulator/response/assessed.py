@@ -40,9 +40,9 @@ TO_MONTHS = torch.tensor(_smoothest_months(), dtype=torch.float32)
 
 
 class Draws(NamedTuple):
-    """Each member's standard normal values."""
+    """Each member's coefficients of the global mean, and standard normal values for the rest."""
 
-    warming: Tensor
+    coefficients: Tensor
     zonal: Tensor
     pattern: Tensor
     remainder: Tensor
@@ -183,17 +183,20 @@ class AssessedResponse(Part):
         sizes = self.global_mean.directions, len(self.zonal.drying) - 1, *patterns
         normal = np.array([np.random.default_rng([2, seed, n]).standard_normal(sum(sizes)) for n in members])
         normal[:, 0] = ndtri(evenly(np.array(members), np.random.default_rng([3, seed]).random()))
-        return Draws(*self.zonal.drying.new_tensor(normal).split(sizes, 1))
+        warming, *others = self.zonal.drying.new_tensor(normal).split(sizes, 1)
+        return Draws(self.global_mean.coefficients(warming), *others)
 
     def amplitudes(self, features: np.ndarray, draws: Draws | None) -> Amplitudes:
         """From (member or 1, step, predictor, timescale) features. Without `draws`, their mean."""
         response, zonal = self.global_mean, self.zonal
         x = response.mean.new_tensor(features.reshape(*features.shape[:2], -1)) - response.centre
-        coefficients = (
-            response.mean_coefficients[None] if draws is None else response.coefficients(draws.warming)
-        )[..., None]
-        warming, aerosol = (x * (1 - response.is_stratospheric)) @ coefficients, x * response.is_stratospheric
-        agents = warming, (x @ response.tropospheric)[..., None].expand_as(warming), x @ response.departures
+        coefficients = (response.mean_coefficients[None] if draws is None else draws.coefficients)[..., None]
+        aerosol = x * response.is_stratospheric
+        others = x - aerosol
+        warming = others @ coefficients
+        # Members that differ in their injection alone share one map of departures.
+        departures = (others[:1] if (others == others[:1]).all() else others) @ response.departures
+        agents = warming, (x @ response.tropospheric)[..., None].expand_as(warming), departures
         if not aerosol.any():
             return Amplitudes(*agents)
         cooling, depths = aerosol @ coefficients, torch.tensordot(x, response.depths, 1)
