@@ -7,7 +7,7 @@ import climsignal
 
 PACKAGE = Path(climsignal.__file__).parent
 LAYERS = ["runtime", "stats", "sphere", "data", "synthetic", "learning", "indicator", "emulator"]
-LAYERS += ["attribution", "assessment", "report", "workflows", "cli"]
+LAYERS += ["attribution", "assessment", "report", "explore", "workflows", "cli"]
 
 
 def imported_layers(layer):

@@ -14,6 +14,7 @@ from .emulator.scoring import evaluate as evaluate
 from .emulator.scoring import overall as overall
 from .emulator.scoring.comparing import compare as compare
 from .emulator.uncertainty import partition_uncertainty as partition_uncertainty
+from .explore.explorer import Explorer as Explorer
 from .indicator.extraction.extract import extract as extract
 from .indicator.indicator import Indicator as Indicator
 from .runtime.errors import InputError as InputError

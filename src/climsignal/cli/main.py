@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from climsignal import __version__
-from climsignal.cli import assess, compare, data, demo, emulator, evaluate, fetch, indicator, prepare
+from climsignal.cli import assess, compare, data, demo, emulator, evaluate, explore, fetch, indicator, prepare
 from climsignal.cli.assume import add_assume_option
 from climsignal.report.options import figure_options
 from climsignal.runtime.errors import InputError
@@ -27,7 +27,7 @@ _REMEDIES = {
 }
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for commands in (demo.app, data.app, prepare.app, fetch.app, assess.app):
+for commands in (demo.app, data.app, prepare.app, fetch.app, assess.app, explore.app):
     app.add_typer(commands)
 for commands in (evaluate.app, compare.app):
     emulator.app.add_typer(commands)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import dask.array
 import netCDF4
@@ -283,7 +283,7 @@ def text_cell(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
 
 
-def write_csv(table: pd.DataFrame, path: str | Path, append: bool = False) -> None:
+def write_csv(table: pd.DataFrame, path: str | Path | BinaryIO, append: bool = False) -> None:
     """Write the columns of `table`, not its index, as UTF-8. Text stays text in a spreadsheet."""
     safe = table.rename(columns=text_cell)
     for column in safe.select_dtypes(exclude=["number", "bool"]):
