@@ -17,7 +17,6 @@ from climsignal import (
     read_forcing,
 )
 from climsignal.data.assessed import ASSESSED_PROJECTIONS
-from climsignal.report.assessment.finding import finding
 from climsignal.report.assessment.story import assessment_report
 
 GISS = "GISS-E2-1-G-modal"
@@ -132,7 +131,7 @@ def test_a_faithful_built_in_stands_beside_the_assessed_warming(study, given, sh
     for (first, _), scenarios in ASSESSED_PROJECTIONS.items():
         for name, levels in scenarios.items():
             np.testing.assert_allclose(levels, table.loc[first, name], atol=0.05)
-    text = finding(assess(study({**CMIP6, "climate_models": "CanESM5"}), given))
+    text = assessment_report(assess(study({**CMIP6, "climate_models": "CanESM5"}), given)).finding
     assert re.search(
         r"warm by 3\.\d K .* in 2041–2059, where IPCC AR6 assesses 2\.1 K \(1\.8 to 2\.6\)", text
     )

@@ -86,7 +86,7 @@ def test_the_example_runs_as_it_stands_and_agrees_with_plain_xarray(cli, shared_
         np.testing.assert_allclose(np.sort(own["margin"]) + 1.5, np.sort(changes), atol=0.01)
     page = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
     assert "illustrative" in page and "+1.2\N{NO-BREAK SPACE}K" in page
-    assert "no goal fails in 3 runs, which leaves a chance of up to 71 %. Failures are rarer" in outcome.out
+    assert "fails 0 % (0–71)" in outcome.out and "lies within the uncertainty of 3 runs" in outcome.out
 
 
 def test_the_impacts_example_agrees_with_scipy_and_plain_xarray(shared_data):

@@ -44,7 +44,9 @@ def test_the_regions_add_up_to_the_gap_in_dates(dated):
 
 def test_the_report_tells_the_dates(dated):
     report = assessment_report(dated)
-    assert f"like the year {dated['looks_like'][1, 2].item():.0f} of the scenario “high”" in report.finding
+    assert f"like the year {dated['looks_like'][1, 2].item():.0f} of the scenario “high”" in " ".join(
+        block.text for block in report.blocks
+    )
     assert any("from the reference is never detected" in block.text for block in report.blocks)
     assert {"dates", "telling-regions", "look-alike"} <= {block.name for block in report.blocks}
 

@@ -8,7 +8,7 @@ import xarray as xr
 from climsignal import Emulator, InputError, assess
 from climsignal.assessment import monte_carlo, pathways
 from climsignal.assessment.assessing import Assessment
-from climsignal.report.assessment.finding import finding
+from climsignal.report.assessment.story import assessment_report
 
 CONTROLLED = {"controller": {"start": 2030, "stop": {"between": [2044, 2048]}}}
 
@@ -98,17 +98,19 @@ def test_nobody_is_better_off_by_a_difference_too_small_to_notice_however_certai
 def test_the_finding_is_a_plain_story_that_owns_up_to_a_missed_target(study, given):
     steered = [{"controller": {"start": 2030, "most_depth": most}} for most in (1, 0.01)]
     goals = [{"fails_above": 0.6}, {"fails_above": 0.7}]
-    _, change, _, reference, held, weak, *_ = finding(assess(study({}, *steered, goals=goals), given)).split(
-        "\n\n"
+    report = assessment_report(assess(study({}, *steered, goals=goals), given))
+    assert report.answer == (
+        "Of the 2 goals, 2 fail more often than not under “p0” and “p2”, and none under “p1”. "
+        "Against “p0”, the risk falls for “g0” and “g1” under “p1”."
     )
-    assert re.match(
-        r"Annual temperature over the globe, 2050–2059 against 2015–2029: \+1\.\d+ K \(\+\S+ to "
-        r"\+\S+\) under “p0”",
-        change,
+    assert re.search(
+        r"g0. Annual temperature over the globe, 2050–2059 against 2015–2029\n"
+        r"  p0: \+1\.\d+ K \(\+\S+ to \+\S+\), fails 100 % \(74–100\)\n"
+        r"  p1: .*, ▼ fails 0 % \(0–26\)\n",
+        report.finding,
     )
-    assert reference == "Under “p0”, the chance of failure is 100 % (74–100) for “g0” and “g1”."
-    assert held.endswith("the risk of failure falls from 100 % (74–100) to 0 % (0–26) for “g0” and “g1”.")
-    assert "misses its target" in weak and "too warm" in weak and "misses" not in held
+    (missed,) = (text for text in report.cautions if "misses its target" in text)
+    assert "“p2”" in missed and "too warm" in missed
 
 
 def test_a_ceiling_that_is_not_yet_reached_is_not_missed(study, given):

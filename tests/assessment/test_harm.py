@@ -1,5 +1,7 @@
 """Verdicts, summaries and maps of people that must not hide harm."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +10,7 @@ import xarray as xr
 from climsignal import Emulator, InputError, assess
 from climsignal.data.assumptions import assuming
 from climsignal.report.assessment import numbers, tables
-from climsignal.report.assessment.finding import finding
+from climsignal.report.assessment.story import assessment_report
 from climsignal.sphere.cells import regular_grid
 
 DROUGHT = {
@@ -36,12 +38,12 @@ def test_a_drought_index_is_tested_in_each_cell_and_regions_are_counted(study, d
     goals = [{**COUNTED, "tolerated": 3}, {**COUNTED, "each": "latitude"}]
     goals.append({**goals[1], "tolerated_regions": 2})
     results = assess(study({"files": "a"}, goals=goals, **LONG_BASE), {"a": drying})
-    text, results = finding(results), results.isel(pathway=0)
+    text, results = assessment_report(results).finding, results.isel(pathway=0)
     # All 15 years in the north, and elsewhere about the 7 % that an SPI of -1.5 stands for.
     assert results["effect"][0] == pytest.approx(15 * (NORTH + (1 - NORTH) * 0.07), abs=0.5)
     assert results["effect"].values[1:].tolist() == [2, 2]
     assert results["chance"].values.tolist() == [1, 1, 0]
-    assert "Regions that fail “g1”, of 6: 2" in text
+    assert "g1. Regions that fail, of 6\n  p0: 2" in text
 
 
 @pytest.mark.parametrize("case", ["dry July", "one wet July", "gap in the base", "gap in the period"])
@@ -103,8 +105,8 @@ def test_a_planted_harm_is_found_or_called_unclear(study, planted, members, leas
 
 def test_the_summary_tells_every_pathway_and_each_chances_interval(study, planted):
     given = {"a": planted(lambda member, year, *_: 280 + 0.01 * member, 8)}
-    text = finding(assess(study(*[{"files": "a"}] * 7), given))
-    assert "“p6”" in text and "a chance of up to 37 %" in text
+    text = assessment_report(assess(study(*[{"files": "a"}] * 7), given)).finding
+    assert re.search(r"p6: .*, fails 0 % \(0–37\)", text) and "a chance of up to 37 %" in text
 
 
 def test_agreement_is_given_for_the_result_and_for_the_difference(study, planted):

@@ -8,13 +8,18 @@ import xarray as xr
 
 from climsignal.data.reading import open_ensemble
 from climsignal.indicator.indicator import Indicator
-from climsignal.indicator.validation.scores import fit_metrics, run_metrics
-from climsignal.report.indicator import panels, wording
+from climsignal.indicator.validation.scores import fit_metrics
+from climsignal.report.indicator import pages, panels, wording
 from climsignal.runtime.notices import collect_notices
 
 
 def finding(results):
-    return wording.apply_finding(results, run_metrics(results))
+    return pages.apply_report(results).finding
+
+
+def fit_finding(results):
+    answer, cautions = wording.fit_finding(results, fit_metrics(results))
+    return " ".join([answer, *cautions])
 
 
 @pytest.fixture(scope="module")
@@ -52,13 +57,9 @@ def coverage(dated):
 
 
 def test_the_headline_says_where_a_baseline_wins(results):
-    assert "does better" not in wording.fit_finding(
-        results, fit_metrics(results.assign(**baselines(results, 50)))
-    )
+    assert "does better" not in fit_finding(results.assign(**baselines(results, 50)))
     late = results.assign(**baselines(results, xr.where(results["year"] < 2040, 50, 0)))
-    assert "In 2040–2099 the global mean alone does better: 0.0" in wording.fit_finding(
-        late, fit_metrics(late)
-    )
+    assert "In 2040–2099 the global mean alone does better: 0.0" in fit_finding(late)
 
 
 def baselines(results, error):
@@ -83,9 +84,9 @@ def test_networks_without_skill_say_so(results, simulate, monkeypatch, brief):
     runs = simulate((1951, 2030), members=2, scenario="unforced", cooling=None)
     unforced = Indicator(networks=2).fit(runs).analyse()
     assert fit_metrics(unforced)["middle_year_mae_years"] == 20
-    assert "no forced change" in wording.fit_finding(unforced, fit_metrics(unforced))
+    assert "no forced change" in fit_finding(unforced)
     assert unforced["signal_over_range"].isnull().all()
-    forced = wording.fit_finding(results, fit_metrics(results))
+    forced = fit_finding(results)
     assert "no forced change" not in forced
     assert "year in the scenario high" in forced
 

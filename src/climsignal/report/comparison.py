@@ -11,7 +11,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from climsignal.report.names import scenario_name, variable_label, variable_name
 from climsignal.report.page import Report
-from climsignal.report.style import COLOURS, GREY, add_legend, new_figure
+from climsignal.report.style import COLOURS, GREY, MARKERS, add_legend, new_figure
 
 _ENDINGS = {
     "epochs": "its budget",
@@ -21,14 +21,17 @@ _ENDINGS = {
     "": "–",
 }
 _LABEL_STYLE: dict[str, Any] = {"fontsize": 7, "va": "center", "bbox": {"fc": "white", "lw": 0, "pad": 1}}
-_MARKERS = "osD^vP<X>"
 
 
 def comparison_report(result: xr.Dataset, _outlines: object = None) -> Report:
-    findings = [
+    told = [
         tell(result) for dim, tell in (("model", _best_model), ("layer", _best_layer)) if dim in result.dims
     ]
-    report = Report("Emulators compared", " ".join(findings), result.attrs.get("synthetic") == "yes")
+    report = Report("Emulators compared", " ".join(told), result.attrs.get("synthetic") == "yes")
+    if "model" in result.dims:
+        headline = _headline_scenario(result)
+        caption = f"Errors in {scenario_name(headline)}. Shorter is better."
+        report.figure("models", partial(_model_bars, result.sel(scenario=headline)), caption)
     if "model" in result.dims:
         _add_models(report, result)
     if "layer" in result.dims:
@@ -45,8 +48,8 @@ def _best_model(result: xr.Dataset) -> str:
     floor = first["crps"].sel(scenario=scenario, predictor="noise_floor").item()
     variable = variable_name(first["variable"].item(), capital=False)
     finding = f"Running held-out {scenario_name(scenario)} freely, the CRPS of {variable} is, best first: "
-    real = f" Further members of these runs would score {floor:.3g}{units}." if np.isfinite(floor) else ""
-    return f"{finding}{scores}.{real}"
+    real = f"; further members of these runs would score {floor:.3g}{units}" if np.isfinite(floor) else ""
+    return f"{finding}{scores}{real}."
 
 
 def _headline_scenario(result: xr.Dataset) -> str:
@@ -61,10 +64,11 @@ def _best_layer(result: xr.Dataset) -> str:
     if len(names) == 1:
         return f"One layer type was tried, {names[0]}."
     finding = (
-        f"Of {len(names)} layer types at an equal, small budget, {names[0]} has the lowest one-step error."
+        f"Of {len(names)} layer types at an equal, small budget, {names[0]} has the lowest one-step error"
     )
     if "FiLMConv" in names[1:]:
-        finding += f" The paper's choice, FiLMConv, is number {names.index('FiLMConv') + 1}."
+        finding += f", and the paper's choice, FiLMConv, is number {names.index('FiLMConv') + 1}"
+    finding += "."
     if result.sizes["seed"] > 1:
         scores = result["layer_score_by_seed"]
         close = int((scores.min("seed") <= scores.isel(layer=0).max()).sum()) - 1
@@ -86,11 +90,6 @@ def _add_models(report: Report, result: xr.Dataset) -> None:
         "the MAE. Spread over skill should be 1.",
     )
     headline = _headline_scenario(result)
-    report.figure(
-        "models",
-        partial(_model_bars, result.sel(scenario=headline)),
-        f"Errors in {scenario_name(headline)}. Shorter is better.",
-    )
     for scenario in sorted(result["scenario"].values, key=lambda name: name != headline):
         report.table(
             _score_table(result.sel(scenario=scenario)),
@@ -187,13 +186,9 @@ def _model_bars(scores: xr.Dataset) -> Figure:
 
 def _add_layers(report: Report, result: xr.Dataset) -> None:
     seeds = result.sizes["seed"]
-    report.section(
-        "Types of graph layer",
-        f"The paper's U-Net at width {result.attrs['layer_width']}, with each type in place of every "
-        "convolution. All have the same seeds, batches and learning rate, and are scored one step ahead on "
-        f"{result.attrs['layer_held_out']}.",
+    report.caution(
         "A small budget favours layers that learn quickly, and neighbours in the ranking can change places "
-        "with the seed (--layer-seeds). Train the first few for longer before you choose one.",
+        "with the seed (--layer-seeds). Train the first few for longer before you choose one."
     )
     caption = (
         "Each layer type's error over that of the best, for each variable. Dotted lines show the scaling "
@@ -201,7 +196,16 @@ def _add_layers(report: Report, result: xr.Dataset) -> None:
     )
     if seeds > 1:
         caption += f" Bars span the {seeds} seeds."
-    report.figure("layers", partial(_layer_chart, result), caption)
+    if opens_the_page := "model" not in result.dims:
+        report.figure("layers", partial(_layer_chart, result), caption)
+    report.section(
+        "Types of graph layer",
+        f"The paper's U-Net at width {result.attrs['layer_width']}, with each type in place of every "
+        "convolution. All have the same seeds, batches and learning rate, and are scored one step ahead on "
+        f"{result.attrs['layer_held_out']}.",
+    )
+    if not opens_the_page:
+        report.figure("layers", partial(_layer_chart, result), caption)
     table: dict[str, Any] = {
         "Layer": result["layer"],
         "Mean MAE / best": [f"{one:.3f}" for one in result["layer_score"].values],
@@ -230,7 +234,7 @@ def _layer_chart(result: xr.Dataset) -> Figure:
     for ax, (score, title) in zip(axes, (("mae", "Mean"), ("max_ae", "Largest")), strict=True):
         ratios = result[f"layer_relative_{score}"]
         for index, name in enumerate(variables):
-            marker, places = _MARKERS[index % len(_MARKERS)], rows + offsets[index]
+            marker, places = MARKERS[index % len(MARKERS)], rows + offsets[index]
             one, colour = result.sel(variable=name), COLOURS[index % len(COLOURS)]
             ax.plot(ratios.sel(variable=name), places, marker, ms=4, color=colour, label=variable_name(name))
             by_seed = one[f"layer_relative_{score}_by_seed"]

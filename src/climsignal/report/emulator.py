@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from functools import partial
-from itertools import cycle, product
 from typing import Any
 
 import pandas as pd
@@ -14,7 +13,7 @@ from climsignal.report.maps import MapPanel, map_figure
 from climsignal.report.names import scenario_name, variable_label, variable_name
 from climsignal.report.page import Report
 from climsignal.report.scales import change_colours
-from climsignal.report.style import COLOURS, add_legend, grid_figure, new_figure
+from climsignal.report.style import add_legend, grid_figure, new_figure, scenario_colours
 from climsignal.report.uncertainty import add_uncertainty
 
 _SCORE_NAMES = {
@@ -35,26 +34,28 @@ _SCORE_NAMES = {
 def fit_report(results: xr.Dataset, outlines: Mapping[str, Any] | None = None) -> Report:
     synthetic = results.attrs.get("synthetic") == "yes"
     report = Report(f"Emulator: the {results.attrs['model']} model", _finding(results, synthetic), synthetic)
-    report.section(
-        "Skill on held-out data",
-        f"Held out: {results.attrs['held_out']}. These data share their "
-        "scenarios with training, and guided it. For another scenario, use climsignal emulator evaluate.",
+    forced, caption = "forced_mean" in results, "Annual area means of the training runs"
+    if forced:
+        caption += " (thin) and the emulator's forced response (thick): the fit, not held-out skill"
+    report.figure("area-means", partial(_area_means, results), f"{caption}.")
+    report.caution(
+        "The held-out data share their scenarios with training, and guided it. For another scenario, use "
+        "climsignal emulator evaluate."
     )
+    report.section("Skill on held-out data", f"Held out: {results.attrs['held_out']}.")
     if "crps" in results["score"] and "validation_loss" not in results:
         results = _without_network_scores(results)
     skill = (
         results["skill"].to_pandas().rename(index=lambda name: _SCORE_NAMES.get(name, name.replace("_", " ")))
     )
     skill.columns = [_label(results, name) for name in skill.columns]
-    explained = (
-        " CRPS scores each time step's whole distribution in each cell. Decadal RMSE compares means of "
-        "up to ten years, and includes the held-out run's own variability."
-    )
-    report.table(
-        pd.DataFrame(skill).rename_axis("Score").reset_index(),
-        "Area-weighted scores; lower is better." + explained * ("crps" in results["score"]),
-        "skill",
-    )
+    caption = "Area-weighted scores; lower is better."
+    if "crps" in results["score"]:
+        caption += (
+            " CRPS scores each time step's whole distribution in each cell. Decadal RMSE compares means of "
+            "up to ten years, and includes the held-out run's own variability."
+        )
+    report.table(pd.DataFrame(skill).rename_axis("Score").reset_index(), caption, "skill")
     if "model_skill" in results:
         each = results["model_skill"].sel(variable=results.attrs["main_variable"]).to_pandas()
         report.table(
@@ -62,29 +63,17 @@ def fit_report(results: xr.Dataset, outlines: Mapping[str, Any] | None = None) -
             f"The same for each climate model: {_label(results, results.attrs['main_variable'])}.",
             "skill-by-model",
         )
-    report.section("What it learned")
-    forced = "forced_mean" in results
-    report.figure(
-        "area-means",
-        partial(_area_means, results),
-        "Annual area means of the training runs (thin)"
-        + " and the emulator's forced response (thick). This shows the fit, not held-out skill" * forced
-        + ".",
-    )
     if forced and results["area"].size > 1:
-        added = " Right: the part of it that the network adds to the linear model." * (
-            "network_part" in results
-        )
-        period = scenario_name(results["forced_change"].attrs["period"])
-        report.figure(
-            "forced-change",
-            partial(_maps, results, outlines),
-            f"The emulated forced change in {period}.{added}",
-        )
+        caption = f"The emulated forced change in {scenario_name(results['forced_change'].attrs['period'])}."
+        if "network_part" in results:
+            caption += " Right: the part of it that the network adds to the linear model."
+        report.section("The forced change")
+        report.figure("forced-change", partial(_maps, results, outlines), caption)
     if "variance" in results:
         add_uncertainty(report, results, outlines)
     if "validation_loss" in results:
         kept = f"The weights of epoch {results.attrs['best_epoch']:.3g} validated best, and were kept."
+        report.section("Training")
         report.figure("training", partial(_curves, results), kept)
     return report
 
@@ -99,9 +88,10 @@ def _finding(results: xr.Dataset, synthetic: bool) -> str:
     names, runs = results["variable"].values, len(set(results["run_label"].values))
     years = int(results["run_mean"].isel(variable=0).count())
     learnt = ", ".join(variable_name(name, capital=False) for name in names)
+    noun = "runs" if runs > 1 else "run"
     learned = (
         f"The {results.attrs['model']} emulator learned {learnt} from {years} years of "
-        f"{runs} {'synthetic ' * synthetic}run{'s' * (runs > 1)}"
+        f"{runs} {f'synthetic {noun}' if synthetic else noun}"
     )
     learned += f" of {results.sizes['climate_model']} climate models." if "model_skill" in results else "."
     if "crps" not in results["score"]:
@@ -131,11 +121,11 @@ def _label(results: xr.Dataset, name: str, lead: str = "") -> str:
 def _area_means(results: xr.Dataset) -> Figure:
     names = results["variable"].values
     figure, axes = grid_figure(len(names), height=2.9)
-    scenarios = dict.fromkeys(results["run_scenario"].values)
-    styles = dict(zip(scenarios, cycle(product(("-", "--", ":"), COLOURS))))
+    colours = scenario_colours(results["run_scenario"].values)
     forced, many = "forced_mean" in results, "model_skill" in results
     for ax, name in zip(axes, names, strict=True):
-        for scenario, (dashes, colour) in styles.items():
+        for number, (scenario, colour) in enumerate(colours.items()):
+            dashes = ("-", "--", ":")[list(colours.values())[:number].count(colour) % 3]
             runs = results["run_mean"].sel(variable=name, run=results["run_scenario"] == scenario)
             lines = ax.plot(
                 results["year"],
@@ -156,9 +146,13 @@ def _area_means(results: xr.Dataset) -> Figure:
 
 def _maps(results: xr.Dataset, outlines: Mapping[str, Any] | None) -> Figure:
     titles = {"forced_change": "Forced change", "network_part": "Added by the network"}
+    base = results["forced_change"].attrs["period"].rpartition(" minus ")[2]
     panels = [
         MapPanel(
-            results[key].sel(variable=name), title, _label(results, name, "Change in"), change_colours(name)
+            results[key].sel(variable=name),
+            title,
+            _label(results, name, f"Change from {base} in"),
+            change_colours(name),
         )
         for name in results["variable"].values
         for key, title in titles.items()

@@ -87,7 +87,7 @@ class Atlas:
         return self._lines(list(self._outlines.values()))
 
     def figure(self, panels: Sequence[MapPanel], columns: int = 2) -> Figure:
-        columns = min(columns, len(panels))
+        columns = 1 if current_options().stacked else min(columns, len(panels))
         fields = [self._flat(panel.field) for panel in panels]
         dotted = [
             self._flat(0 * f if p.stipple is None else p.stipple) > 0

@@ -42,6 +42,6 @@ def scenario_name(text: str) -> str:
     def spelled(match: re.Match[str]) -> str:
         if match[1]:
             return f"RCP{match[1]}.{match[2]}"
-        return f"SSP{match[3]}-{match[4]}.{match[5]}" + "-OS" * bool(match[6])
+        return f"SSP{match[3]}-{match[4]}.{match[5]}{'-OS' if match[6] else ''}"
 
     return _SCENARIO.sub(spelled, str(text))

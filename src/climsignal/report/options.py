@@ -12,13 +12,17 @@ PAGE_INCHES, COLUMN_INCHES = 7.09, 3.5
 
 @dataclass(frozen=True)
 class FigureOptions:
-    """`axes` are the user's own. They take the panels of a figure in order, from `first_panel`."""
+    """`axes` are the user's own. They take the panels of a figure in order, from `first_panel`.
+
+    `stacked` puts panels under each other, for a narrow screen.
+    """
 
     labels: Mapping[str, str] = field(default_factory=dict)
     vector: str = "pdf"
     width: float = PAGE_INCHES
     axes: Sequence[Any] = ()
     first_panel: int = 0
+    stacked: bool = False
 
 
 _current: ContextVar[FigureOptions] = ContextVar("figure_options")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from itertools import cycle, islice, product
+from itertools import islice, product
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from climsignal.report.maps import MapPanel, map_figure
 from climsignal.report.names import variable_name, with_units
 from climsignal.report.page import Report
 from climsignal.report.scales import amount_colours, change_colours
-from climsignal.report.style import COLOURS, add_legend, grid_figure
+from climsignal.report.style import COLOURS, add_legend, grid_figure, scenario_colours
 from climsignal.runtime.notices import notify
 from climsignal.sphere.areas import latitude_bounds, longitude_bounds, rectilinear_areas
 
@@ -197,7 +197,10 @@ def _series(data: xr.Dataset, names: Sequence[str]) -> Figure:
     figure, axes = grid_figure(len(shown), 2, 3.4 if len(shown) == 1 else 2.8)
     for ax, (name, place, series) in zip(axes, shown, strict=True):
         bands = dict(_scenarios(errors[name][place])) if name in errors else {}
-        for (scenario, runs), colour in zip(_scenarios(series), cycle(COLOURS)):
+        by_scenario = dict(_scenarios(series))
+        for runs, (scenario, colour) in zip(
+            by_scenario.values(), scenario_colours(by_scenario).items(), strict=True
+        ):
             lines, mean = runs.transpose("year", "simulation").values, _ensemble_mean(runs)
             # The mean would jump where a run that is warmer than the rest begins or ends.
             present = np.isfinite(lines).sum(1)
@@ -220,9 +223,9 @@ def _series(data: xr.Dataset, names: Sequence[str]) -> Figure:
 def _maps(data: xr.Dataset, names: Sequence[str], outlines: Mapping[str, Any] | None, change: bool) -> Figure:
     def panels(name: str) -> Iterator[MapPanel]:
         field = data[name]
-        label = _label(field, "Change in" if change else "")
         for scenario, runs in _scenarios(field.astype(float)):
             mean, period = _over_time(runs, change) if _time_dim(field) else (runs, "")
+            label = _label(field, f"Change from {period.rpartition(' minus ')[2]} in" if change else "")
             for place, part in _slices(_ensemble_mean(mean).compute(), data["area"].dims):
                 signed = change or "anomaly" in field.attrs or part.min() < 0
                 units = field.attrs.get("units", "")

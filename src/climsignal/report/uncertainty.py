@@ -8,7 +8,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from climsignal.report.maps import MapPanel, map_figure
-from climsignal.report.names import scenario_name, variable_name
+from climsignal.report.names import scenario_name, variable_name, with_units
 from climsignal.report.page import Report
 from climsignal.report.style import COLOURS, add_legend, new_figure
 
@@ -20,22 +20,35 @@ def uncertainty_report(results: xr.Dataset, outlines: Mapping[str, Any] | None =
     report = Report(
         "Sources of uncertainty", _shares_in_words(results), results.attrs.get("synthetic") == "yes"
     )
-    add_uncertainty(report, results, outlines)
+    _add_series(report, results)
+    report.section("Method and maps", _method(results))
+    _add_maps(report, results, outlines)
     return report
 
 
 def add_uncertainty(report: Report, results: xr.Dataset, outlines: Mapping[str, Any] | None) -> None:
+    report.section("Sources of uncertainty", _shares_in_words(results), _method(results))
+    _add_series(report, results)
+    _add_maps(report, results, outlines)
+
+
+def _method(results: xr.Dataset) -> str:
     about = results["variance"].attrs
     name, base = variable_name(about["variable"], capital=False), about["base"].replace(":", "–")
-    report.section(
-        "Sources of uncertainty",
+    return (
         f"The variance of a decade's mean {name}, as a change from {base}, across "
         f"{about['climate_models']} climate models and the scenarios "
         f"{scenario_name(about['scenarios'])} (Hawkins and Sutton 2009). Related models share the weight of "
-        f"one. {_shares_in_words(results)}",
+        "one."
     )
+
+
+def _add_series(report: Report, results: xr.Dataset) -> None:
     caption = "Of the area mean: each source's standard deviation, and its share of the variance."
     report.figure("uncertainty", partial(_through_time, results), caption)
+
+
+def _add_maps(report: Report, results: xr.Dataset, outlines: Mapping[str, Any] | None) -> None:
     if results["area"].size > 1:
         caption = "Each source's share of the variance in the last decade."
         report.figure("uncertainty-maps", partial(_by_place, results, outlines), caption)
@@ -61,7 +74,7 @@ def _through_time(results: xr.Dataset) -> Figure:
         left.plot(variance["year"], variance.sel(source=source) ** 0.5, color=colour, label=name)
     right.stackplot(variance["year"], _shares(variance), colors=COLOURS[: len(_NAMES)])
     units = variance.attrs["units"].removesuffix("2").strip("()")
-    left.set(ylabel="Standard deviation" + f" ({units})" * (units != "1"), ylim=(0, None))
+    left.set(ylabel=with_units("Standard deviation", units), ylim=(0, None))
     right.set(ylabel="Share of the variance (%)", ylim=(0, 100))
     for ax in (left, right):
         ax.set(xlabel="Last year of the decade", xlim=variance["year"].values[[0, -1]])

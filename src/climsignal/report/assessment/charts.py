@@ -1,6 +1,7 @@
 """A study's charts through time. Each pathway keeps one colour throughout."""
 
 import textwrap
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -10,24 +11,46 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from climsignal.report.assessment.wording import RATE_UNITS, degrees, other_names
-from climsignal.report.style import COLOURS, GREY, add_legend, grid_figure, new_figure
+from climsignal.report.style import (
+    GREY,
+    MARKERS,
+    add_legend,
+    grid_figure,
+    legend_above,
+    new_figure,
+    scenario_colours,
+)
 
-_REFERENCE_COLOUR = COLOURS[1]
-_OTHER_COLOURS = [colour for colour in COLOURS if colour != _REFERENCE_COLOUR]
 _GRADIENTS = {"north_south": "North-south gradient", "equator_pole": "Equator-to-pole gradient"}
 MOST_MODEL_PANELS = 4
+_MOST_WITH_BANDS, _YEARS_BEFORE_A_STOP = 4, 15
 
 
 def pathway_colours(results: xr.Dataset) -> dict[str, str]:
-    colours = {name: _OTHER_COLOURS[at % len(_OTHER_COLOURS)] for at, name in enumerate(other_names(results))}
-    return {name: colours.get(name, _REFERENCE_COLOUR) for name in results["pathway"].values.tolist()}
+    # The reference takes the second colour, which is red.
+    names = other_names(results)
+    colours = scenario_colours([*names[:1], results.attrs["reference"], *names[1:]], in_order=True)
+    return {name: colours[name] for name in results["pathway"].values.tolist()}
+
+
+def has_bands(results: xr.Dataset) -> bool:
+    """The bands of many pathways would hide each other. Those pathways get markers instead."""
+    return results.sizes["pathway"] <= _MOST_WITH_BANDS
+
+
+def pathway_markers(results: xr.Dataset) -> dict[str, str]:
+    return dict(zip(results["pathway"].values.tolist(), cycle("o" if has_bands(results) else MARKERS)))
 
 
 def with_legend(figure: Figure, results: xr.Dataset) -> Figure:
-    colours = pathway_colours(results)
-    handles = [Line2D([], [], color=colour, linewidth=3) for colour in colours.values()]
-    figure.legend(handles, list(colours), loc="outside upper center", ncols=min(len(colours), 3))
-    return figure
+    markers = pathway_markers(results)
+    handles = {
+        name: Line2D([], [], color=colour, linewidth=3)
+        if has_bands(results)
+        else Line2D([], [], color=colour, marker=markers[name], markersize=4)
+        for name, colour in pathway_colours(results).items()
+    }
+    return legend_above(figure, handles)
 
 
 def single_runs(results: xr.Dataset, name: str, **where: Any) -> xr.DataArray | None:
@@ -40,17 +63,26 @@ def _members(ax: Any, results: xr.Dataset, name: str, label: str, **where: Any) 
     """Each run as a line, or many as bands. A median is dotted where an emulator is outside its training."""
     years, colours = results["year"].values, pathway_colours(results)
     # The first pathways lie on top, since one that stops is drawn over the same without a stop.
-    for pathway, colour in reversed(colours.items()):
+    markers, spacing = pathway_markers(results), max(len(colours), len(years) // 6)
+    for number, (pathway, colour) in enumerate(reversed(colours.items())):
+        # Markers are staggered, so that pathways which coincide all show.
+        marks = {
+            "marker": markers[pathway],
+            "markersize": 3.5,
+            "markevery": (number * spacing // len(colours), spacing),
+        }
+        style = {"color": colour} | ({} if has_bands(results) else marks)
         if (runs := single_runs(results, name, pathway=pathway, **where)) is not None:
-            ax.plot(years, runs.transpose("year", "run"), color=colour, linewidth=0.7, alpha=0.85)
+            ax.plot(years, runs.transpose("year", "run"), linewidth=0.7, alpha=0.85, **style)
             continue
         lowest, low, middle, high, highest = results[name].sel(pathway=pathway, **where).values
-        ax.fill_between(years, lowest, highest, color=colour, alpha=0.13, linewidth=0)
-        ax.fill_between(years, low, high, color=colour, alpha=0.22, linewidth=0)
+        if has_bands(results):
+            ax.fill_between(years, lowest, highest, color=colour, alpha=0.13, linewidth=0)
+            ax.fill_between(years, low, high, color=colour, alpha=0.22, linewidth=0)
         outside = results["extrapolated"].sel(pathway=pathway).values > 0.5
         touching = np.convolve(outside, [1, 1, 1], "same") > 0
-        ax.plot(years, np.where(outside, np.nan, middle), color=colour)
-        ax.plot(years, np.where(touching, middle, np.nan), color=colour, linestyle=(0, (2, 1)))
+        ax.plot(years, np.where(outside, np.nan, middle), **style)
+        ax.plot(years, np.where(touching, middle, np.nan), linestyle=(0, (2, 1)), **style)
     ax.set(xlabel="Year", ylabel=label, xlim=(years[0], years[-1]))
 
 
@@ -78,7 +110,7 @@ def course_panels(results: xr.Dataset) -> list[tuple[str, str, str, dict]]:
 
 def course_figure(results: xr.Dataset) -> Figure:
     panels = course_panels(results)
-    figure, axes = new_figure(1, len(panels))
+    figure, axes = new_figure(1, len(panels), height=2.6)
     for ax, (name, title, label, where) in zip(axes, panels, strict=True):
         _members(ax, results, name, label, **where)
         ax.set_title(title)
@@ -125,7 +157,7 @@ def gradient_figure(results: xr.Dataset) -> Figure:
     tilted = bool(results["aerosol"].any())
     figure, axes = new_figure(1 + tilted, 2, height=2.5, sharex=True)
     for at, (metric, title) in enumerate(_GRADIENTS.items()):
-        _members(axes[at], results, "temperature", "Temperature term (K)", metric=metric)
+        _members(axes[at], results, "temperature", f"Change from {results.attrs['base']} (K)", metric=metric)
         axes[at].set_title(title)
         if tilted:
             _members(axes[2 + at], results, "aerosol", "Optical depth term", column=f"aod_{metric}")
@@ -150,12 +182,17 @@ def goal_figure(results: xr.Dataset) -> Figure:
 def termination_figure(results: xr.Dataset) -> Figure:
     colours = pathway_colours(results)
     stopped = results["pathway"].values[results["rate_after_stop"].notnull().all("quantile")]
-    figure, (ax,) = new_figure(height=1.0 + 0.8 * len(stopped))
+    figure, (left, ax) = new_figure(1, 2, max(3.0, 1.0 + 0.8 * len(stopped)))
+    variable, title, label, where = course_panels(results)[0]
+    _members(left, results, variable, label, **where)
+    first = max(results["year"].values[0], results["decade_after_stop"].min().item() - _YEARS_BEFORE_A_STOP)
+    left.set(title=title, xlim=(first, None))
+    left.locator_params(axis="x", nbins=5, integer=True)
     labels: list[str] = []
     for name in stopped:
         for rate, label, colour in (
             ("rate_after_stop", name, colours[name]),
-            ("reference_rate_after_stop", "Reference, same years", _REFERENCE_COLOUR),
+            ("reference_rate_after_stop", "Reference, same years", colours[results.attrs["reference"]]),
         ):
             if (runs := single_runs(results, rate, pathway=name)) is not None:
                 ax.plot(runs, [len(labels)] * len(runs), "o", color=colour, alpha=0.7)
@@ -163,11 +200,11 @@ def termination_figure(results: xr.Dataset) -> Figure:
                 lowest, low, middle, high, highest = results[rate].sel(pathway=name).values
                 ax.hlines([len(labels)] * 2, [lowest, low], [highest, high], color=colour, linewidth=[2, 8])
                 ax.plot(middle, len(labels), "o", color="white", markeredgecolor=colour)
-            labels.append(textwrap.fill(label, 32))
+            labels.append(textwrap.fill(label, 16))
     ax.set_yticks(range(len(labels)), labels)
     ax.axvline(0, color="black", linewidth=0.6)
-    ax.set(xlabel="Trend of global temperature (K a decade)", ylim=(len(labels) - 0.4, -0.6))
-    return figure
+    ax.set(title="Steepest decade", xlabel="Trend (K a decade)", ylim=(len(labels) - 0.4, -0.6))
+    return with_legend(figure, results)
 
 
 def date_figure(results: xr.Dataset) -> Figure:
@@ -183,7 +220,7 @@ def date_figure(results: xr.Dataset) -> Figure:
         )
     right.set(
         xlabel="Year",
-        ylabel="Members in which it is detected (%)",
+        ylabel="Members in which the intervention is detected (%)",
         xlim=(years[0], years[-1]),
         ylim=(-2, 102),
     )

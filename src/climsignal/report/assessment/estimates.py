@@ -10,20 +10,24 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from climsignal.assessment.regions import RESOLVED
-from climsignal.report.assessment.charts import pathway_colours, with_legend
+from climsignal.report.assessment.charts import pathway_colours, pathway_markers, with_legend
 from climsignal.report.assessment.wording import RATE_UNITS, efficient_strategies
+from climsignal.report.names import with_units
 from climsignal.report.style import COLOURS, GREY, add_legend, grid_figure, new_figure
 
 REGIONS_SHOWN = 24
 
 
 def _point(
-    ax: Any, result: xr.Dataset, name: str, rows: Any, colour: str, scale: float = 1, hollow: Any = False
+    ax: Any, results: xr.Dataset, pathway: str, name: str, rows: Any, scale: float = 1, hollow: Any = False
 ) -> None:
-    value, low, high = (scale * result[name + ending].values for ending in ("", "_low", "_high"))
+    value, low, high = (
+        scale * results[name + end].sel(pathway=pathway).values for end in ("", "_low", "_high")
+    )
+    colour, marker = pathway_colours(results)[pathway], pathway_markers(results)[pathway]
     ax.hlines(rows, low, high, color=colour, linewidth=1.5)
     faces = np.where(np.broadcast_to(hollow, np.shape(rows)), "white", colour)
-    ax.scatter(value, rows, 22, np.atleast_1d(faces), edgecolors=colour, linewidths=1.2, zorder=3)
+    ax.scatter(value, rows, 22, np.atleast_1d(faces), marker, edgecolors=colour, linewidths=1.2, zorder=3)
 
 
 def _models(ax: Any, values: np.ndarray, rows: Any) -> None:
@@ -56,7 +60,8 @@ def effect_axis(goal: xr.Dataset, prefix: str = "") -> str:
     kind, units = goal[f"{prefix}effect_kind"].item(), goal[f"{prefix}effect_units"].item()
     if kind == "count":
         return f"{units.capitalize()} that fail" if units in ("regions", "countries") else units.capitalize()
-    return f"{kind.capitalize()} ({units})" if units else kind.capitalize()
+    _, against, base = goal[f"{prefix}effect_label"].item().rpartition(" against ")
+    return with_units(f"Change from {base}" if kind == "change" and against else kind.capitalize(), units)
 
 
 def effect_figure(results: xr.Dataset) -> Figure:
@@ -64,9 +69,15 @@ def effect_figure(results: xr.Dataset) -> Figure:
     figure, axes = grid_figure(results.sizes["goal"], 2, 1.25 + 0.16 * len(colours))
     for ax, goal in zip(axes, results["goal"].values, strict=True):
         chosen = results.sel(goal=goal)
-        for row, (name, colour) in enumerate(colours.items()):
-            result = chosen.sel(pathway=name)
-            _point(ax, result, "effect", row, colour, hollow=result["goal_extrapolated"].item() > 0)
+        for row, name in enumerate(colours):
+            _point(
+                ax,
+                chosen,
+                name,
+                "effect",
+                row,
+                hollow=chosen["goal_extrapolated"].sel(pathway=name).item() > 0,
+            )
         if "model_effect" in results:
             _models(ax, chosen["model_effect"].values, range(len(colours)))
         ax.axvline(0, color="black", linewidth=0.6)
@@ -80,9 +91,9 @@ def effect_figure(results: xr.Dataset) -> Figure:
 def risk_figure(results: xr.Dataset) -> Figure:
     goals, colours = results["goal"].values, pathway_colours(results)
     figure, (ax,) = new_figure(height=1.2 + len(goals) * (0.2 + 0.14 * len(colours)))
-    for number, (name, colour) in enumerate(colours.items()):
+    for number, name in enumerate(colours):
         result, rows = results.sel(pathway=name), np.arange(len(goals)) + _offset(number, len(colours))
-        _point(ax, result, "chance", rows, colour, 100, result["goal_extrapolated"].values > 0)
+        _point(ax, results, name, "chance", rows, 100, result["goal_extrapolated"].values > 0)
         if "model_chance" in results:
             _models(ax, 100 * result["model_chance"].values, rows)
     _name_rows(ax, goals)
@@ -114,10 +125,10 @@ def region_figure(goal: xr.Dataset) -> Figure:
         for name, resolved in zip(goal["place_name"].values, goal["place_resolved"].values, strict=True)
     ]
     figure, (left, right) = new_figure(1, 2, 1.2 + len(names) * (0.06 + 0.09 * len(colours)))
-    for number, (name, colour) in enumerate(colours.items()):
+    for number, name in enumerate(colours):
         rows = np.arange(len(names)) + _offset(number, len(colours))
-        _point(left, goal.sel(pathway=name), "place_effect", rows, colour)
-        _point(right, goal.sel(pathway=name), "place_chance", rows, colour, 100)
+        _point(left, goal, name, "place_effect", rows)
+        _point(right, goal, name, "place_chance", rows, 100)
     _name_rows(left, names)
     _name_rows(right, [""] * len(names))
     left.axvline(0, color="black", linewidth=0.6)
@@ -141,7 +152,7 @@ def level_figure(results: xr.Dataset) -> Figure:
         )
         ax.hlines(rows, lowest, highest, color=colour, linewidth=1.5)
         earlier = middle <= result["earliest_level_year"].item()
-        for chosen, marker in ((~earlier, "o"), (earlier, "<")):
+        for chosen, marker in ((~earlier, pathway_markers(results)[name]), (earlier, "<")):
             ax.scatter(middle[chosen], rows[chosen], 22, colour, marker=marker, zorder=3)
         if "model_level_year" in results:
             _models(

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from climsignal.report.assessment.estimates import effect_axis
 from climsignal.report.assessment.wording import LEAST_PASSING, other_names, shares_at_levels
 from climsignal.report.maps import Atlas, MapPanel
+from climsignal.report.names import with_units
 from climsignal.sphere.cells import Cells
 
 _COLUMNS = 3
@@ -16,10 +17,6 @@ _GREATEST_RATIO = 4.0  # As a power of two.
 
 def _change_colours(quantity: str) -> str:
     return "wetness" if quantity in ("precipitation", "dryness") else "change"
-
-
-def _in_units(label: str, units: str) -> str:
-    return label if units in ("", "1") else f"{label} ({units})"
 
 
 def _reference_first(results: xr.Dataset) -> list[str]:
@@ -42,10 +39,18 @@ def change_figure(results: xr.Dataset, field: str, atlas: Atlas) -> Figure:
             if "change_agreement" in result
             else None
         )
-        changes.append(MapPanel(result["change"], name, _in_units("Change", units), colours, stipple=split))
+        changes.append(
+            MapPanel(
+                result["change"],
+                name,
+                with_units(f"Change from {results.attrs['base']}", units),
+                colours,
+                stipple=split,
+            )
+        )
         if name != results.attrs["reference"]:
             label, unclear = (
-                _in_units("− better off, + worse off", units),
+                with_units(f"− nearer to {results.attrs['base']}, + further from it", units),
                 ~result["harm_is_clear"] & result["harm"].notnull(),
             )
             harms.append(MapPanel(result["harm"], f"{name} against the reference", label, stipple=unclear))
@@ -105,7 +110,7 @@ def region_figure(goal: xr.Dataset) -> Figure:
             unclear = ~(
                 (result["place_effect_difference_low"] > 0) | (result["place_effect_difference_high"] < 0)
             )
-            label = _in_units(
+            label = with_units(
                 "Difference",
                 "points" if goal["region_effect_kind"] == "share" else goal["region_effect_units"].item(),
             )
@@ -137,7 +142,7 @@ def level_figure(results: xr.Dataset, atlas: Atlas, fields: list[str]) -> Figure
             pathway=results.attrs["reference"], field=field
         )
         label, colours = (
-            _in_units(f"Change in {field}", result["field_units"].item()),
+            with_units(f"Change in {field} from {results.attrs['base']}", result["field_units"].item()),
             _change_colours(result["field_quantity"].item()),
         )
         panels += [
@@ -165,7 +170,7 @@ def unexplained_figure(results: xr.Dataset) -> Figure:
     for field in dated["field"].values:
         result = dated.sel(field=field)
         label, colours = (
-            _in_units(f"Difference in {field}", result["field_units"].item()),
+            with_units(f"Difference in {field}", result["field_units"].item()),
             _change_colours(result["field_quantity"].item()),
         )
         for name, year in results["looks_like"].sel(quantile=0.5).to_series().dropna().items():

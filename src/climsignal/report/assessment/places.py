@@ -125,7 +125,7 @@ def add_levels(report: Report, results: xr.Dataset, atlas: Atlas) -> None:
     report.section(
         "Warming levels",
         "A member passes a level in the first 20 years whose mean global temperature is that far "
-        "above 1850–1900. " + results.attrs["preindustrial"],
+        "above 1850–1900.",
     )
     held = "all the runs" if results["members"].max() < FEWEST_FOR_BANDS else "nine tenths of the members"
     if results["emulated"].any() or "observed" in results.attrs["preindustrial"]:

@@ -8,9 +8,10 @@ import xarray as xr
 
 from climsignal.assessment.results.variables import FEWEST_FOR_BANDS
 from climsignal.report.assessment import charts, estimates, places, tables
-from climsignal.report.assessment.finding import finding, intervals, strategies, termination
+from climsignal.report.assessment.finding import answer, cautions, stopped, strategies, termination
+from climsignal.report.assessment.grid import add_grid
 from climsignal.report.assessment.trust import add_dates, add_proposals, add_trust, describe_members
-from climsignal.report.assessment.wording import caveats, percent, quoted, sentences
+from climsignal.report.assessment.wording import percent, quoted, sentences
 from climsignal.report.maps import Atlas
 from climsignal.report.page import Report
 from climsignal.report.uncertainty import add_uncertainty
@@ -21,7 +22,11 @@ _FEWEST_CELLS_FOR_BORDERS = 2000
 
 def assessment_report(results: xr.Dataset, outlines: Mapping[str, Any] | None = None) -> Report:
     """`outlines` are those of the regions that the data are means over, if they are."""
-    report = Report(results.attrs["title"], finding(results), results.attrs["synthetic"] == "yes")
+    report = Report(results.attrs["title"], answer(results), results.attrs["synthetic"] == "yes")
+    report.caution(*cautions(results))
+    add_grid(report, results)
+    if charts.course_panels(results):
+        report.figure("course", partial(charts.course_figure, results), describe_members(results))
     grid = results[["change", *(name for name in ("lat_bnds", "lon_bnds") if name in results.coords)]]
     # Borders would promise too much of a coarse grid.
     atlas = Atlas(grid, outlines, countries=results["variability"][0].size >= _FEWEST_CELLS_FOR_BORDERS)
@@ -53,18 +58,12 @@ def _marks(results: xr.Dataset) -> str:
     return sentences(
         "Ticks are single climate models." if "model" in results.dims else None,
         hollow if results["goal_extrapolated"].any() else None,
-        caveats(results),
     )
 
 
 def _question(report: Report, results: xr.Dataset) -> None:
     report.section("The question", results.attrs["note"])
-    caption = "The pathways."
-    if "warming" in results:
-        caption += (
-            f" Warming is the global mean of {results.attrs['compared']} minus {results.attrs['base']}."
-        )
-    report.table(tables.pathway_table(results), caption, "pathways")
+    report.table(tables.pathway_table(results), "The pathways.", "pathways")
     goals = zip(results["goal"].values, results["goal_description"].values, strict=True)
     report.bullets(
         "Each member of each pathway is held to these goals:", [f"{n}. {text}" for n, text in goals]
@@ -77,15 +76,16 @@ def _question(report: Report, results: xr.Dataset) -> None:
 
 
 def _changes(report: Report, results: xr.Dataset) -> None:
-    report.section("How much changes", intervals(results).replace("Brackets hold", "Bars and brackets hold"))
+    report.section("How much changes")
     for number, group in _in_groups(results):
         caption = sentences(
-            "The mean over members of what each goal watches, as the table words it.", _marks(results)
+            "The mean over members of what each goal watches, with its interval.", _marks(results)
         )
         report.figure(
             f"changes-{number}" if number > 1 else "changes", partial(estimates.effect_figure, group), caption
         )
-    report.table(tables.effect_table(results), "Each goal in its own units.", "change-table")
+    if len(table := tables.effect_table(results)):
+        report.table(table, "Each goal in its own units.", "change-table")
     if 1 < results.sizes.get("model", 0) <= charts.MOST_MODEL_PANELS:
         report.table(tables.model_table(results), "Each climate model alone.", "model-table")
     elif "model" in results.dims:
@@ -109,7 +109,7 @@ def _risks(report: Report, results: xr.Dataset) -> None:
     )
     report.figure("risks", partial(estimates.risk_figure, results), caption)
     caption = (
-        f"Chances and risk ratios against {quoted(results.attrs['reference'])}, with {level} intervals. A "
+        f"Risk ratios against {quoted(results.attrs['reference'])}, with {level} intervals. A "
         "ratio below 1 is a lower risk; it has no value where neither side fails. The margin is how far the "
         "middle member is past the threshold; a negative one meets the goal."
     )
@@ -124,9 +124,12 @@ def _risks(report: Report, results: xr.Dataset) -> None:
 
 
 def _course(report: Report, results: xr.Dataset) -> None:
-    if not charts.course_panels(results):
+    by_model = 1 < results.sizes.get("model", 0) <= charts.MOST_MODEL_PANELS and bool(
+        {"model_global_warming", "model_injection"} & set(results)
+    )
+    if not by_model and ("control_miss" not in results or results["control_miss"].isnull().all()):
         return
-    report.section("How the pathways unfold", results.attrs.get("preindustrial", ""))
+    report.section("How the pathways unfold")
     steered = []
     for name in results["pathway"].values if "control_miss" in results else []:
         misses = results["control_miss"].sel(pathway=name)
@@ -141,11 +144,7 @@ def _course(report: Report, results: xr.Dataset) -> None:
                 text += f" Each gradient that it steers stays within {tilt:.2f} K of its target."
                 steered.append(name)
             report.paragraphs(text)
-    report.figure("course", partial(charts.course_figure, results), describe_members(results))
-    if 1 < results.sizes.get("model", 0) <= charts.MOST_MODEL_PANELS and {
-        "model_global_warming",
-        "model_injection",
-    } & set(results):
+    if by_model:
         report.figure(
             "course-by-model",
             partial(charts.model_course_figure, results),
@@ -168,16 +167,15 @@ def _course(report: Report, results: xr.Dataset) -> None:
 
 
 def _termination(report: Report, results: xr.Dataset) -> None:
-    if "rate_after_stop" not in results or results["rate_after_stop"].isnull().all():
+    if not (names := stopped(results)):
         return
-    sentences = {name: termination(results.sel(pathway=name)) for name in results["pathway"].values}
-    report.section(
-        "If injection stops", *(f"{quoted(name)}: {text}" for name, text in sentences.items() if text)
-    )
+    # The answer tells the first.
+    report.section("If injection stops", *(termination(results, name) for name in names[1:]))
     report.figure(
         "termination",
         partial(charts.termination_figure, results),
-        "Each member's trend over the decade after the cut in which the members' mean is steepest. "
+        "Global temperature before and after the cut, and each member's trend over the decade after it in "
+        "which the members' mean is steepest. "
         + (
             "Each point is one run."
             if results["members"].max() < FEWEST_FOR_BANDS
@@ -199,7 +197,7 @@ def _strategies(report: Report, results: xr.Dataset) -> None:
         f"Each mix holds the global mean at the target of {quoted(about['strategy_pathway'])}. The "
         "rate is the mean of "
         f"{about['strategy_first_year']}–{about['strategy_last_year']}, and the risk the mean over "
-        f"the goals in the table. {about['strategy_caveats']}".strip(),
+        "the goals in the table.",
     )
     level = percent(about["confidence"])
     report.table(

@@ -70,7 +70,6 @@ def pathway_table(results: xr.Dataset) -> pd.DataFrame:
                 ),
                 "Members": f"{result['members'].item():,}"
                 + (f" of {result['models'].item()} models" if result["models"] > 1 else ""),
-                "Warming": _optional(result, "warming", "K"),
                 "Sulphur in all": _optional(result, "injection_mass", "Tg SO₂", signed=False),
             }
             for headings, result in _each(results, "pathway")
@@ -84,13 +83,13 @@ def _agreement(result: xr.Dataset, name: str, is_signed: bool) -> str | None:
 
 
 def effect_table(results: xr.Dataset) -> pd.DataFrame:
-    return _tidy(
+    """What the first screen leaves out: differences, and agreement. It is empty if there are neither."""
+    table = _tidy(
         [
             {
                 "What the goal watches": headings["Goal"] and result["effect_label"].item(),
                 "Pathway": headings["Pathway"],
-                "Result": effect_text(result),
-                "Models agreeing on its sign": _agreement(
+                "Models agreeing on the sign": _agreement(
                     result, "effect", result["effect_kind"].item() in ("change", "trend")
                 ),
                 "Minus the reference": effect_text(result, "effect_difference"),
@@ -99,6 +98,7 @@ def effect_table(results: xr.Dataset) -> pd.DataFrame:
             for headings, result in _each(results, "goal", "pathway")
         ]
     )
+    return table if table.shape[1] > 2 else table[:0]
 
 
 def risk_table(results: xr.Dataset) -> pd.DataFrame:
@@ -111,7 +111,6 @@ def risk_table(results: xr.Dataset) -> pd.DataFrame:
                 "Margin": amount_text(
                     result["middle_margin"].item(), np.nan, np.nan, result["margin_units"].item()
                 ),
-                "Chance": chance_text(*limits_of(result, "chance")),
                 "Risk ratio": ratio_text(*limits_of(result, "risk_ratio")),
                 "Outside training": percent(result["goal_extrapolated"].item())
                 if result["emulated"]

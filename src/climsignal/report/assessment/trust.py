@@ -7,7 +7,7 @@ import xarray as xr
 from climsignal.assessment.results.variables import FEWEST_FOR_BANDS
 from climsignal.report.assessment import charts, maps, tables
 from climsignal.report.assessment.finding import detection, look_alike
-from climsignal.report.assessment.wording import caveats, listed, other_names, percent, quoted, sentences
+from climsignal.report.assessment.wording import listed, other_names, percent, quoted, sentences
 from climsignal.report.page import Report
 
 _PROPOSED_RATES = ("proposal_injection", "proposal_monthly_injection")
@@ -17,9 +17,10 @@ def describe_members(results: xr.Dataset) -> str:
     """For the caption of a chart of members through time."""
     few = results["members"] < FEWEST_FOR_BANDS
     outside = (results["extrapolated"] > 0.5).any("year") & ~few
+    bands = ", and bands hold half and nine tenths of the members" if charts.has_bands(results) else ""
     return sentences(
         "Each thin line is one run." if few.any() else None,
-        None if few.all() else "Thick lines are medians, and bands hold half and nine tenths of the members.",
+        None if few.all() else f"Thick lines are medians{bands}.",
         "A median is dashed where the emulator is outside its training." if outside.any() else None,
     )
 
@@ -75,6 +76,7 @@ def add_trust(report: Report, results: xr.Dataset) -> None:
         "How far to trust these results",
         "Each member is one trial, however many months it holds. The intervals stay wide with few members, "
         "and give an upper limit where no member fails.",
+        results.attrs.get("preindustrial", ""),
     )
     omitted = [
         "errors that the climate models share"
@@ -99,8 +101,6 @@ def add_trust(report: Report, results: xr.Dataset) -> None:
     if results["aerosol"].any() or "injection" in results:
         omitted.append("how the aerosol would be delivered, and its effects on anything not emulated")
     report.bullets("The intervals leave out:", omitted)
-    if text := caveats(results):
-        report.paragraphs(text)
     if "skill" in results:
         held_out = listed(sorted(set(results["held_out"].values)))
         report.table(

@@ -96,12 +96,6 @@ def listed(items: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
 
 
-def pathways(results: xr.Dataset) -> list[xr.Dataset]:
-    """Each pathway's results, the reference's first."""
-    names = sorted(results["pathway"].values.tolist(), key=lambda name: name != results.attrs["reference"])
-    return [results.sel(pathway=name) for name in names]
-
-
 def other_names(results: xr.Dataset) -> list[str]:
     return [name for name in results["pathway"].values.tolist() if name != results.attrs["reference"]]
 

@@ -11,11 +11,16 @@ MOST_SHOWN = 8
 _FAIR_SPREAD = (0.9, 1.1)
 
 
-def finding(result: xr.Dataset, pooled: xr.Dataset) -> str:
-    """What was scored; the main variable's errors; every variable's CRPS and spread; and variability."""
-    main, first = main_variable(result), result.isel(scenario=0)
-    lines = (_scope(result), _errors(pooled, main), _crps(pooled), _spread(pooled), _variability(first, main))
-    return "\n".join(filter(None, lines))
+def answer(result: xr.Dataset, pooled: xr.Dataset) -> str:
+    """What was scored, the main variable's errors, and every variable's CRPS."""
+    return " ".join(filter(None, (_scope(result), _errors(pooled, main_variable(result)), _crps(pooled))))
+
+
+def cautions(result: xr.Dataset, pooled: xr.Dataset) -> list[str]:
+    texts = [_spread(pooled), _variability(result.isel(scenario=0), main_variable(result))]
+    if outside := int(result["extrapolated"].sum()):
+        texts.insert(0, f"The scores include {_counted(outside, 'year')} outside what training covered.")
+    return texts
 
 
 def _scope(result: xr.Dataset) -> str:
@@ -29,12 +34,8 @@ def _scope(result: xr.Dataset) -> str:
         scored = f"{int(result['real_members'].sum())} runs of {_counted(models, 'climate model')}"
     line = f"The {result.attrs['model']} emulator was scored on {scored}"
     if result.attrs["held_out"] == "yes":
-        line += ", held out from its training."
-    else:
-        line += ". It was trained on these very years, so the scores are not held-out, and flatter it."
-    if outside := int(result["extrapolated"].sum()):
-        line += f" The scores include {_counted(outside, 'year')} outside what training covered."
-    return line
+        return f"{line}, held out from its training."
+    return f"{line}; it was trained on these very years, so the scores are not held-out, and flatter it."
 
 
 def _errors(pooled: xr.Dataset, variable: str) -> str:
@@ -66,8 +67,8 @@ def _crps(pooled: xr.Dataset) -> str:
     if not ratios(model):
         return ""
     beside = model != "linear" and "linear" in pooled["predictor"]
-    line = f"Its CRPS, where a perfect emulator scores 1: {ratios(model)}."
-    return line + (f" The linear emulator's: {ratios('linear')}." if beside else "")
+    line = f"Its CRPS, where a perfect emulator scores 1: {ratios(model)}"
+    return f"{line} (the linear emulator's: {ratios('linear')})." if beside else f"{line}."
 
 
 def _spread(pooled: xr.Dataset) -> str:

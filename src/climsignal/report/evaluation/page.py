@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from climsignal.emulator.scoring import overall
 from climsignal.report.evaluation import charts, panels, tables
-from climsignal.report.evaluation.finding import MOST_SHOWN, finding
+from climsignal.report.evaluation.finding import MOST_SHOWN, answer, cautions
 from climsignal.report.evaluation.labels import is_monthly, main_variable, names, step_word, with_units
 from climsignal.report.maps import Atlas, MapPanel
 from climsignal.report.names import scenario_name
@@ -40,15 +40,20 @@ def evaluation_report(result: xr.Dataset, outlines: Mapping[str, Any] | None = N
     """
     pooled = overall(result)
     title = f"Evaluation of the {result.attrs['model']} emulator"
-    report = Report(title, finding(result, pooled), result.attrs.get("synthetic") == "yes")
+    report = Report(title, answer(result, pooled), result.attrs.get("synthetic") == "yes")
+    report.caution(*cautions(result, pooled))
+    atlas, many = Atlas(result, outlines), result.sizes["scenario"] > MOST_SHOWN
+    scenarios = [
+        _Scenario(report, result.isel(scenario=index), atlas, f"-{index + 1}" if index else "")
+        for index in range(1 if many else result.sizes["scenario"])
+    ]
+    scenarios[0].area_means()
     _scores(report, pooled)
-    atlas = Atlas(result, outlines)
-    if many := result.sizes["scenario"] > MOST_SHOWN:
+    if many:
         main = main_variable(result)
-        caption = f"{with_units(result, main)}, running freely. The figures below are of the first row."
+        caption = f"{with_units(result, main)}, running freely. The figures are of the first row."
         report.table(tables.by_scenario(result, main), caption, "scores-by-scenario")
-    for index in range(1 if many else result.sizes["scenario"]):
-        scenario = _Scenario(report, result.isel(scenario=index), atlas, f"-{index + 1}" if index else "")
+    for scenario in scenarios:
         if result.sizes["scenario"] > 1:
             scenario.scores()
         scenario.forced_response()
@@ -125,11 +130,19 @@ class _Scenario:
         self._section("scores")
         self._table("scenario-scores", tables.scores(result.assign(errors), columns), "This scenario alone.")
 
+    def area_means(self) -> None:
+        caption = (
+            f"{scenario_name(self._text('scenario'))}: annual area means of each simulated run, and the mean "
+            "and range of the emulated members."
+        )
+        self._figure("area-means", charts.area_means, caption)
+
     def forced_response(self) -> None:
         result, early, late = self._result, self._text("early_years"), self._text("late_years")
-        self._section("forced response")
-        caption = "Annual area means of each simulated run, and the mean and range of the emulated members."
-        self._figure("area-means", charts.area_means, caption)
+        if early or self._suffix:
+            self._section("forced response")
+        if self._suffix:  # The first scenario's opens the page.
+            self.area_means()
         if early:
             caption = f"Change from {early} to {late}, and the error of the mean map of {late}."
             self._maps("forced-response", panels.forced_response, caption)

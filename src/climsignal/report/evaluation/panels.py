@@ -16,7 +16,10 @@ def forced_response(result: xr.Dataset) -> Iterator[MapPanel]:
         change, late = (result[name].sel(variable=variable) for name in ("change_map", "late_map"))
         for source in names(result, "source")[:2]:
             yield MapPanel(
-                change.sel(source=source), _source(source), with_units(result, variable, "Change in"), colours
+                change.sel(source=source),
+                _source(source),
+                with_units(result, variable, f"Change from {result['early_years'].item()} in"),
+                colours,
             )
         for name in names(result, "emulator"):
             error = late.sel(source=name) - late.sel(source="real")

@@ -31,21 +31,27 @@ def attribution_report(results: xr.Dataset, outlines: object = None) -> Report:
     about = results.attrs
     report = Report("How much of the warming is human?", finding(results), Facts.of(results).synthetic)
     add_bars(report, results, "Warming", _BLENDED)
+    report.caution(
+        "“Greenhouse gases” are all human forcing but tropospheric aerosol, so they include ozone and "
+        "land use.",
+        "The intervals hold the error of observation only for a record with realisations or gaps, and leave "
+        "out any error that all the models or the forcing share.",
+    )
+    if not results["observes_base"].all():
+        report.caution(
+            "A record that starts after 1850 takes its earlier warming from the models. Those of CMIP6 warm "
+            "less before 1980 than was observed, so such a record tends to give less."
+        )
     report.section("Year by year")
     add_series(report, results, "Warming")
     report.section(
-        "Method and limits",
+        "Method",
         f"The responses of {about['climate_models']} climate models in {about['families']} families "
         f"({about['prior']}, under {scenario_name(about['scenario'])}) are conditioned on each record, as in "
         "Ribes et al. (2021). Where a record's warming lies outside the models' spread, the record alone "
-        "sets its size. How it divides between greenhouse gases and aerosol rests more on the models. "
-        "“Greenhouse gases” are all human forcing but tropospheric aerosol, so they include ozone and land "
-        "use.",
+        "sets its size. How it divides between greenhouse gases and aerosol rests more on the models.",
         "The intervals hold internal variability and the models' spread, and are widened until they fit "
-        "each family of models when it is left out. They hold the error of observation only for a record "
-        "with realisations or gaps, and leave out any error that all the models or the forcing share. A "
-        "record that starts after 1850 takes its earlier warming from the models. Those of CMIP6 warm less "
-        "before 1980 than was observed, so such a record tends to give less.",
+        "each family of models when it is left out.",
     )
     table = {
         "Record": results["simulation"].values,

@@ -9,7 +9,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from climsignal.report.names import variable_name
-from climsignal.report.style import COLOURS, GREY, grid_figure, new_figure
+from climsignal.report.style import COLOURS, GREY, grid_figure, new_figure, scenario_colours
 
 THIN_SAMPLE = 10
 _MARKERS = "osD^v"
@@ -133,11 +133,11 @@ def _detection(ax: Any, run: xr.Dataset) -> None:
 def all_runs_figure(results: xr.Dataset) -> Figure:
     figure, (ax,) = new_figure(height=4.5)
     scenarios = results["scenario"].values
-    for number, scenario in enumerate(dict.fromkeys(scenarios)):
+    for scenario, colour in scenario_colours(scenarios).items():
         dates = results["predicted_year"][scenarios == scenario]
-        _dots(ax, dates, COLOURS[number % len(COLOURS)], scenario or "Runs", alpha=0.7)
+        _dots(ax, dates, colour, scenario or "Runs", alpha=0.7)
     if results["out_of_range"].any():
-        _dots(ax, results["predicted_year"].where(results["out_of_range"]), "black", "Unlike any in training")
+        _dots(ax, results["predicted_year"].where(results["out_of_range"]), GREY, "Unlike any in training")
     _date_axes(ax, results, results["year"].values)
     _legend(ax, loc="upper left")
     return figure

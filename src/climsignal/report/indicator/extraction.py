@@ -59,18 +59,21 @@ def extraction_report(results: xr.Dataset, outlines: Mapping[str, Any] | None = 
             results[by_record].expand_dims("simulation")
         )
     about, count = results.attrs, results.sizes["simulation"]
-    report = Report("The forced part of each record", finding(results), Facts.of(results).synthetic)
+    report = Report("The forced part of each record", answer(results), Facts.of(results).synthetic)
+    shown, cells = results.isel(simulation=slice(_RECORDS_SHOWN)), Cells.of(results)
+    caption = "The area mean of each record, and its forced part."
+    if count > _RECORDS_SHOWN:
+        caption += f" The figures show the first {_RECORDS_SHOWN} records; results.nc has all."
+    report.figure("series", partial(series_figure, shown), caption)
+    report.caution("The intervals do not include errors of observation.", _residuals(results))
     scenario = f" under {scenario_name(about['training_scenario'])}" if about["training_scenario"] else ""
     models = "one model" if about["training_models"] == 1 else f"{about['training_models']} models"
     report.section(
         "Forced response and internal variability",
         f"{about['training_runs']} runs of {models}{scenario} show which patterns are forced and which are "
         "internal. Each record keeps its own amplitude, and as much of its own pattern as stands out from "
-        "internal variability. The intervals do not include errors of observation.",
+        "internal variability.",
     )
-    if count > _RECORDS_SHOWN:
-        report.paragraphs(f"The first {_RECORDS_SHOWN} records are drawn; results.nc has all.")
-    shown, cells = results.isel(simulation=slice(_RECORDS_SHOWN)), Cells.of(results)
     if len(cells) > 1:
         report.figure(
             "trends",
@@ -78,8 +81,6 @@ def extraction_report(results: xr.Dataset, outlines: Mapping[str, Any] | None = 
             f"The trend of {about['trend_period']}, its forced part, and the rest. Dots mark where the 90% "
             "interval of the forced trend includes zero.",
         )
-    caption = "The area mean of each record, and its forced part."
-    report.figure("series", partial(series_figure, shown), caption)
     table = {
         "Record": results["simulation"].values,
         "Trend": results["mean_raw_trend"].values,
@@ -136,8 +137,8 @@ def _skill(report: Report, results: xr.Dataset) -> None:
         f"{results.attrs['scored_for']}. {_TRUTHS[results.attrs['scored_against']]}",
     )
     if one_model:
-        report.paragraphs(
-            "All runs are of one model, so these scores flatter the skill on another, or on observations."
+        report.caution(
+            "All runs are of one model, so the scores flatter the skill on another, or on observations."
         )
     report.figure("skill", partial(skill_figure, results), "The error of each method, over all places.")
     table: dict[str, Any] = {"Method": [METHOD_NAMES[method] for method in results["estimator"].values]}
@@ -155,54 +156,55 @@ def _skill(report: Report, results: xr.Dataset) -> None:
     report.table(pd.DataFrame(coverage), caption, "coverage")
 
 
-def finding(results: xr.Dataset) -> str:
-    about, units = results.attrs, trend_units(results)
+def answer(results: xr.Dataset) -> str:
+    """The forced trend, its causes, and the method's skill."""
+    about, units, count = results.attrs, trend_units(results), results.sizes["simulation"]
     name = f"{about['season']} {variable_name(stem(results), capital=False)}".strip()
-    subject = f"In {about['trend_period']} the area mean of {name}"
-    count, lines = results.sizes["simulation"], []
     if count > _RECORDS_NAMED:
         raw, forced = (results[f"mean_{part}_trend"].values for part in ("raw", "forced"))
-        lines.append(
-            f"{subject} changes by {number(raw.min())} to {number(raw.max())} {units} in the {count} "
-            f"records. The forced part is {number(forced.min())} to {number(forced.max())}."
+        trends = (
+            f"{number(raw.min())} to {number(raw.max())} {units} in the {count} records, of which "
+            f"{number(forced.min())} to {number(forced.max())} is forced"
         )
-        if "forcing" in results.dims:
-            human, natural = (results["scaling_factor_lower"] > 0).sum("simulation").values
-            failed = int((results["residual_p_value"] < _LEVEL).sum())
-            lines.append(
-                f"The response to human forcing is detected in {human} of them, and that to natural "
-                f"forcing in {natural}. In {failed} the residual exceeds the runs' internal variability."
-            )
     else:
-        for row, forced_trend in enumerate(with_intervals(results, "mean_forced_trend", "90% interval: ")):
-            record = results.isel(simulation=[row])
-            lines.append(
-                f"{subject} changes by {number(record['mean_raw_trend'].item())} {units} in "
-                f"{record['simulation'].item()}. The forced part is {forced_trend}."
-                + _attribution_finding(record)
+        parts = with_intervals(results, "mean_forced_trend", "90% interval: ")
+        trends = "; by ".join(
+            f"{number(raw)} {units} in {record}, of which {part} is forced"
+            for raw, record, part in zip(
+                results["mean_raw_trend"].values, results["simulation"].values, parts, strict=True
             )
-    return "\n".join([*lines, _skill_finding(results)])
-
-
-def _attribution_finding(record: xr.Dataset) -> str:
-    if "forcing" not in record.dims or record["scaling_factor"].isnull().all():
-        return ""
-    text = ""
-    if "agent" in record.dims:
-        units = record["attributed"].attrs.get("units", "")
-        human, natural = (
-            with_intervals(record.sel(agent=a), "period_attributed")[0] for a in record["agent"]
         )
-        change = with_units(f"change from {record['base'].item()} to {record['period'].item()}", units)
-        text = f" Of the {change}, human forcing gives {human} and natural forcing {natural}."
-    for forcing in record["forcing"].values:
-        part = record.sel(forcing=forcing)
-        found = "detected" if part["scaling_factor_lower"].item() > 0 else "not detected"
-        (factor,) = with_intervals(part, "scaling_factor")
-        text += f" The response to {forcing} forcing is {found}, with a scaling factor of {factor}."
-    if record["residual_p_value"].item() < _LEVEL:
-        text += " The residual is larger than the runs' internal variability: they fit it imperfectly."
-    return text
+    trend = f"In {about['trend_period']} the area mean of {name} changes by {trends}."
+    return " ".join(filter(None, [trend, _causes(results), _skill_finding(results)]))
+
+
+def _causes(results: xr.Dataset) -> str:
+    if "forcing" not in results.dims or results["scaling_factor"].isnull().all():
+        return ""
+    human, natural = (results["scaling_factor_lower"] > 0).sum("simulation").values
+    if (count := results.sizes["simulation"]) > 1:
+        return (
+            f"The response to human forcing is detected in {human} of the {count} records, and that to "
+            f"natural forcing in {natural}."
+        )
+    human, natural = ("detected" if found else "not detected" for found in (human, natural))
+    text = f"The response to human forcing is {human}, and that to natural forcing is {natural}"
+    if "agent" not in results.dims:
+        return f"{text}."
+    human, natural = (with_intervals(results.sel(agent=a), "period_attributed")[0] for a in results["agent"])
+    change = f"change from {results['base'].item()} to {results['period'].item()}"
+    change = with_units(change, results["attributed"].attrs.get("units", ""))
+    return f"{text}; of the {change}, they give {human} and {natural}."
+
+
+def _residuals(results: xr.Dataset) -> str:
+    if "forcing" not in results.dims:
+        return ""
+    names = results["simulation"].values[results["residual_p_value"].values < _LEVEL]
+    if not names.size:
+        return ""
+    which = " and ".join(names) if len(names) <= _RECORDS_NAMED else f"{len(names)} records"
+    return f"In {which} the residual is larger than the runs' internal variability: they fit imperfectly."
 
 
 def _skill_finding(results: xr.Dataset) -> str:
@@ -216,7 +218,7 @@ def _skill_finding(results: xr.Dataset) -> str:
     verdict = "does better, with" if ratios[rival] < ratios["climsignal"] else "has"
     return (
         f"On held-out {groups}{truth} the forced trends have {ratios['climsignal']:.2f} of the raw trends' "
-        f"error. The better of two simpler methods, {METHOD_NAMES[rival].lower()}, {verdict} "
+        f"error; the better of two simpler methods, {METHOD_NAMES[rival].lower()}, {verdict} "
         f"{ratios[rival]:.2f}."
     )
 

@@ -1,6 +1,6 @@
 """The sections of the reports on dates."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -39,7 +39,7 @@ _DETECTION = (
 def fit_report(results: xr.Dataset, outlines: Outlines = None) -> Report:
     metrics = fit_metrics(results)
     report = _report(
-        "Where forced change shows, and since when", wording.fit_finding(results, metrics), results
+        "Where forced change shows, and since when", results, *wording.fit_finding(results, metrics)
     )
     atlas = Atlas(Cells.of(results), outlines)
     _skill(report, results, metrics)
@@ -66,9 +66,15 @@ def fit_report(results: xr.Dataset, outlines: Outlines = None) -> Report:
 
 def apply_report(results: xr.Dataset, outlines: Outlines = None) -> Report:
     runs = run_metrics(results)
-    report = _report("The dates of these maps", wording.apply_finding(results, runs), results)
-    report.section("Dates and detection", _DETECTION.format(null=results["detection_year"].attrs["null"]))
-    _records(report, "records", results)
+    report = _report("The dates of these maps", results, *wording.apply_finding(results, runs))
+    method = "Dates and detection", _DETECTION.format(null=results["detection_year"].attrs["null"])
+    if results.sizes["simulation"] > _RECORDS_SHOWN:
+        _all_runs(report, results)
+        report.section(*method)
+        _records(report, "records", results)
+    else:
+        _records(report, "records", results)
+        report.section(*method)
     report.table(wording.runs_table(runs), "Dates against true years, within the years trained on.", "runs")
     if "case" in results.dims:
         _cases(report, results, Atlas(Cells.of(results), outlines))
@@ -77,16 +83,17 @@ def apply_report(results: xr.Dataset, outlines: Outlines = None) -> Report:
 
 def records_report(results: xr.Dataset, outlines: Outlines = None) -> Report:
     """The figures of `Indicator.predict` or `Indicator.detect`."""
-    report = _report("The dates of these maps", "", results)
-    _records(
-        report, "records", results if "simulation" in results.dims else results.expand_dims("simulation")
-    )
+    report = _report("The dates of these maps", results)
+    results = results if "simulation" in results.dims else results.expand_dims("simulation")
+    if results.sizes["simulation"] > _RECORDS_SHOWN and "predicted_year" in results:
+        _all_runs(report, results)
+    _records(report, "records", results)
     return report
 
 
 def explanation_report(results: xr.Dataset, outlines: Outlines = None) -> Report:
     """The figures of `Indicator.explain`."""
-    report = _report("Why these maps have their dates", "", results)
+    report = _report("Why these maps have their dates", results)
     cases = results.rename(
         {name: f"case_{name}" for name in results.data_vars if "case" in results[name].dims}
     )
@@ -94,15 +101,17 @@ def explanation_report(results: xr.Dataset, outlines: Outlines = None) -> Report
     return report
 
 
-def _report(title: str, finding: str, results: xr.Dataset) -> Report:
-    return Report(title, finding, Facts.of(results).synthetic)
+def _report(title: str, results: xr.Dataset, answer: str = "", cautions: Sequence[str] = ()) -> Report:
+    return Report(title, answer, Facts.of(results).synthetic, list(cautions))
+
+
+def _all_runs(report: Report, results: xr.Dataset) -> None:
+    report.figure("dating", partial(charts.all_runs_figure, results), "The date of every map.")
 
 
 def _records(report: Report, name: str, results: xr.Dataset) -> None:
     caption = "Each record's dates with their 90% intervals, and their shift from its reference period."
     if results.sizes["simulation"] > _RECORDS_SHOWN:
-        if name == "records" and "predicted_year" in results:
-            report.figure("dating", partial(charts.all_runs_figure, results), "The date of every map.")
         caption += f" These are the first {_RECORDS_SHOWN}; results.nc has all."
     report.figure(
         name, partial(charts.records_figure, results.isel(simulation=slice(_RECORDS_SHOWN))), caption
@@ -119,20 +128,21 @@ def _fields(results: xr.Dataset) -> Iterator[tuple[str, xr.Dataset]]:
 
 def _skill(report: Report, results: xr.Dataset, metrics: Mapping[str, Any]) -> None:
     about = results.attrs
-    easier = (
-        " Each run is measured from its own base period, which removes its bias. That is an easier task "
-        "than dating absolute values, as Barnes et al. (2020) do."
-    )
-    report.section(
-        "How well maps are dated",
-        f"{about['networks']} networks of the recipe {about['recipe']} read {wording.task(results)} from "
-        f"{results.sizes['simulation']} runs." + (easier if about["base_period"] else ""),
-    )
     report.figure(
         "dating",
         partial(charts.dating_figure, results, metrics["eras"]),
         "A held-out run is dated by networks that never saw its fold. Grey dates come from all networks, and "
         "are no measure of skill.",
+    )
+    if about["base_period"]:
+        report.caution(
+            "Each run is measured from its own base period, which removes its bias. That is an easier task "
+            "than dating absolute values, as Barnes et al. (2020) do."
+        )
+    report.section(
+        "How well maps are dated",
+        f"{about['networks']} networks of the recipe {about['recipe']} read "
+        f"{results.sizes['simulation']} runs.",
     )
     if metrics["held_out_runs"]:
         columns = {

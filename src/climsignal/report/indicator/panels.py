@@ -25,7 +25,7 @@ def _limits(values: xr.DataArray, signed: bool) -> tuple[float, float]:
 
 
 def _ample(results: xr.Dataset) -> xr.DataArray:
-    """Networks that agree on a few maps may agree only on their weather."""
+    """Networks that agree on a few maps may agree only on their internal variability."""
     return results["composite_count"] >= THIN_SAMPLE
 
 
@@ -56,7 +56,13 @@ def frame_panels(results: xr.Dataset, year: int) -> list[MapPanel]:
     """One year's forced change and relevance, on the scales of all years."""
     forced = results["forced_change"]
     title, limits = f"Mean change in {year}", _limits(forced, signed=True)
-    change = _change(results, forced.sel(composite_year=year), title, "Change", limits=limits)
+    change = _change(
+        results,
+        forced.sel(composite_year=year),
+        title,
+        f"Change from {results.attrs['baseline_period']}",
+        limits=limits,
+    )
     return [change, *relevance_panels(results, np.array([year]))]
 
 
@@ -93,7 +99,11 @@ def signal_panels(results: xr.Dataset) -> list[MapPanel]:
     for period in results["period"].values:
         maps = results.sel(period=period)
         signal = _change(
-            results, maps["signal"], f"Signal, {period}", "Change", limits=_limits(maps["signal"], True)
+            results,
+            maps["signal"],
+            f"Signal, {period}",
+            f"Change from {results['signal'].attrs['since']}",
+            limits=_limits(maps["signal"], True),
         )
         ratios = {
             "signal_over_noise": "Signal-to-noise ratio",
@@ -118,18 +128,19 @@ def case_panels(case: xr.Dataset) -> list[MapPanel]:
     optimised, anomaly = case["case_anomaly"] + case["case_change"], case["case_anomaly"]
     dates = (f"dated {case[f'case_{key}_year'].item():.0f}" for key in ("predicted", "optimised"))
     change = _change(case, case["case_change"], "Change by optimisation", "Change")
+    label = f"Anomaly from {case.attrs['baseline_period']}"
     guided = "Guided change" + ("" if case["case_guided_converged"] else " (not converged)")
     return [
         _change(
             case,
             anomaly,
             f"Map of {case['case_year'].item()}, {next(dates)}",
-            "Anomaly",
+            label,
             limits=_limits(anomaly, True),
         ),
         MapPanel(case["case_lrp"] / case["even_share"], "LRP α1β0", _RELEVANCE, "amount"),
         MapPanel(case["case_integrated_gradients"], "Integrated gradients", "Years added to the date"),
-        _change(case, optimised, f"Optimised, {next(dates)}", "Anomaly", limits=_limits(anomaly, True)),
+        _change(case, optimised, f"Optimised, {next(dates)}", label, limits=_limits(anomaly, True)),
         change,
         MapPanel(
             case["case_change_in_deviations"],

@@ -13,11 +13,12 @@ from climsignal.report.names import scenario_name, variable_name
 _GROUPS = {"family": "model families", "model": "models", "member": "members"}
 _BASELINES = {"global_mean": "the global mean alone", "ridge": "ridge regression"}
 _TEST = "one-sided test at 5%"
-_RUNS_NAMED = 3
+_RUNS_NAMED, _MOST_SENTENCES = 3, 3
 # Networks whose error is over this share of a constant guess's have learned next to nothing.
 _NO_SKILL = 0.9
 _ASSUMED = (
-    "The offset of {} dates rests on the training runs: it is assumed, not found, and widens the intervals."
+    "The offset of the dates of {} rests on the training runs: it is assumed, not found, and widens the "
+    "intervals."
 )
 
 
@@ -30,31 +31,42 @@ def task(results: xr.Dataset) -> str:
     return f"{names} ({form}{removed})"
 
 
-def fit_finding(results: xr.Dataset, metrics: Mapping[str, Any]) -> str:
+def fit_finding(results: xr.Dataset, metrics: Mapping[str, Any]) -> tuple[str, list[str]]:
+    """The answer, and what to keep in mind beside it."""
     about = results.attrs
     first, last = about["trained_years"]
-    scenario = scenario_name(about["dated_in"])
-    skill = f"The networks read one map of {task(results)} and give its year in {scenario}. "
-    if not metrics["held_out_runs"]:
-        skill += "There are too few runs to hold any out, so their skill is not measured."
-    else:
-        skill += (
-            f"Their mean error is {metrics['test_mae_years']:.1f} years on held-out "
-            f"{_GROUPS[about['held_out_by']]}, {first}–{last}. The global mean alone errs by "
+    reads = (
+        f"From one map of {task(results)}, the networks give its year in {scenario_name(about['dated_in'])}"
+    )
+    cautions = []
+    if metrics["held_out_runs"]:
+        told = [
+            f"{reads} with a mean error of {metrics['test_mae_years']:.1f} years on held-out "
+            f"{_GROUPS[about['held_out_by']]}, {first}–{last}; the global mean alone errs by "
             f"{metrics['global_mean_mae_years']:.1f} years, and ridge regression by "
             f"{metrics['ridge_mae_years']:.1f}."
-        ) + "".join(map(_better_baseline, metrics["eras"]))
+        ]
+        cautions += map(_better_baseline, metrics["eras"])
+    else:
+        told = [f"{reads}, but there are too few runs to hold any out, so their skill is not measured."]
     if metrics["test_mae_years"] > _NO_SKILL * metrics["middle_year_mae_years"]:
-        skill += (
-            f" Always guessing the middle year errs by {metrics['middle_year_mae_years']:.1f}, so the "
-            "networks have found little or no forced change. Do not read their maps as indicators."
+        told.append(
+            f"Always guessing the middle year errs by {metrics['middle_year_mae_years']:.1f}, so the "
+            "networks have found little or no forced change: do not read their maps as indicators."
         )
     if np.isfinite(metrics["interval90_coverage"]):
-        skill += f" The 90% intervals hold the true year for {metrics['interval90_coverage']:.0%} of maps."
-    if (observed := observed_part(results)) is None:
-        return skill
-    records = enumerate(metrics["observations"])
-    return "\n".join([skill, *(_record(record, observed.isel(simulation=row)) for row, record in records)])
+        cautions.append(
+            f"The 90% intervals hold the true year for {metrics['interval90_coverage']:.0%} of maps."
+        )
+    if (observed := observed_part(results)) is not None:
+        told += _records(metrics["observations"], observed)
+        cautions += _cautions(metrics["observations"], observed)
+    return _answer(told, cautions)
+
+
+def _answer(told: Sequence[str], cautions: Sequence[str]) -> tuple[str, list[str]]:
+    """Sentences beyond those that an answer has room for stand beside it."""
+    return " ".join(told[:_MOST_SENTENCES]), [*told[_MOST_SENTENCES:], *filter(None, cautions)]
 
 
 def _better_baseline(era: Mapping[str, Any]) -> str:
@@ -63,32 +75,44 @@ def _better_baseline(era: Mapping[str, Any]) -> str:
     best, networks = min(errors, key=errors.__getitem__), round(era["test_mae_years"], 1)
     if not errors[best] < networks:
         return ""
-    return f" In {era['first']}–{era['last']} {best} does better: {errors[best]} years against {networks}."
+    return f"In {era['first']}–{era['last']} {best} does better: {errors[best]} years against {networks}."
 
 
-def apply_finding(results: xr.Dataset, runs: Sequence[Mapping[str, Any]]) -> str:
-    lines = [f"Maps of {task(results)} are dated as years in {scenario_name(results.attrs['dated_in'])}."]
-    if len(runs) > _RUNS_NAMED:
-        table = pd.DataFrame(runs)
-        slopes = table["slope"].dropna()
-        if len(slopes):
-            lines.append(f"The dates of {len(slopes)} runs advance by {_range(slopes, '.2f')} years a year.")
-        for reference, tested in table[table["detection_reference"] != ""].groupby("detection_reference"):
-            found = tested["detection_year"].dropna()
-            since = f", from {_range(found, '.0f')}" if len(found) else ""
-            lines.append(
-                f"Relative to {reference}, change is detected in {len(found)} of the {len(tested)} runs"
-                f"{since} ({_TEST})."
-            )
-        if assumed := table["offset_assumed"].sum():
-            lines.append(_ASSUMED.format(f"{assumed} runs'"))
-        lines += _doubts(results)
-    else:
-        for row, run in enumerate(runs):
-            dated = results.isel(simulation=row).dropna("time", subset=["predicted_year"])
-            if dated.sizes["time"]:
-                lines.append(_record(run, dated, _last_date(dated.isel(time=-1))))
-    return "\n".join(lines)
+def apply_finding(results: xr.Dataset, runs: Sequence[Mapping[str, Any]]) -> tuple[str, list[str]]:
+    """The answer, and what to keep in mind beside it."""
+    told = _records(runs, results)
+    if len(runs) == 1 and (dated := _dated(results, 0)).sizes["time"]:
+        told.append(_last_date(dated.isel(time=-1)))
+    scale = f"Maps of {task(results)} are dated as years in {scenario_name(results.attrs['dated_in'])}."
+    return _answer([scale, *told], _cautions(runs, results))
+
+
+def _dated(results: xr.Dataset, row: int) -> xr.Dataset:
+    return results.isel(simulation=row).dropna("time", subset=["predicted_year"])
+
+
+def _records(runs: Sequence[Mapping[str, Any]], results: xr.Dataset) -> list[str]:
+    """A sentence for each of a few records, or a summary of many."""
+    if len(runs) <= _RUNS_NAMED:
+        dated = [_dated(results, row) for row in range(len(runs))]
+        return [_record(run, maps) for run, maps in zip(runs, dated, strict=True) if maps.sizes["time"]]
+    table, told = pd.DataFrame(runs), []
+    if len(slopes := table["slope"].dropna()):
+        told.append(f"The dates of {len(slopes)} runs advance by {_range(slopes, '.2f')} years a year.")
+    for reference, tested in table[table["detection_reference"] != ""].groupby("detection_reference"):
+        found = tested["detection_year"].dropna()
+        since = f", from {_range(found, '.0f')}" if len(found) else ""
+        told.append(
+            f"Relative to {reference}, change is detected in {len(found)} of the {len(tested)} runs"
+            f"{since} ({_TEST})."
+        )
+    return told
+
+
+def _cautions(runs: Sequence[Mapping[str, Any]], results: xr.Dataset) -> list[str]:
+    assumed = [run["name"] for run in runs if run["offset_assumed"]]
+    whose = " and ".join(assumed) if len(assumed) <= _RUNS_NAMED else f"{len(assumed)} runs"
+    return [_ASSUMED.format(whose) if assumed else "", *_doubts(results)]
 
 
 def _range(values: pd.Series, style: str) -> str:
@@ -123,26 +147,25 @@ def _doubts(dated: xr.Dataset) -> list[str]:
     return doubts
 
 
-def _record(record: Mapping[str, Any], dated: xr.Dataset, *more: str) -> str:
+def _record(record: Mapping[str, Any], dated: xr.Dataset) -> str:
     years, (first, last) = dated["year"].values, dated.attrs["trained_years"]
-    scored = years[dated["predicted_year"].notnull().values & (first <= years) & (years <= last)]
+    scored = years[(first <= years) & (years <= last)]
     if not record["held_out"]:
-        lines = [f"The networks learned from {record['name']} or a related run, so it is not scored."]
+        score = "the networks learned from it or a related run, so it is not scored"
     elif np.isfinite(record["correlation"]):
-        lines = [
-            f"Against the true years {scored[0]}–{scored[-1]}, the dates of {record['name']} have a "
-            f"correlation of {record['correlation']:.2f} and a slope of {record['slope']:.2f}."
-        ]
+        score = (
+            f"against the true years {scored[0]}–{scored[-1]}, its dates have a correlation of "
+            f"{record['correlation']:.2f} and a slope of {record['slope']:.2f}"
+        )
     else:
-        lines = [f"{record['name']} has too few years within those trained on to be scored."]
-    if reference := record["detection_reference"]:
-        year = record["detection_year"]
-        outcome = f"change is detected from {year:.0f}" if np.isfinite(year) else "no change is detected"
-        if year == int(reference.rpartition("–")[2]) + 1:
-            outcome += ", the first year tested"
-        lines.append(f"Relative to {reference}, {outcome} ({_TEST}).")
-    assumed = [_ASSUMED.format("its")] if record["offset_assumed"] else []
-    return " ".join([*lines, *more, *assumed, *_doubts(dated)])
+        score = "too few of its years are among those trained on to be scored"
+    if not (reference := record["detection_reference"]):
+        return f"For {record['name']}, {score}."
+    year = record["detection_year"]
+    outcome = f"change is detected from {year:.0f}" if np.isfinite(year) else "no change is detected"
+    if year == int(reference.rpartition("–")[2]) + 1:
+        outcome += ", the first year tested"
+    return f"Relative to {reference}, {outcome} ({_TEST}) in {record['name']}; {score}."
 
 
 def runs_table(runs: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
