@@ -182,3 +182,24 @@ def test_a_controller_takes_up_the_emulators_error(study, given):
     results = assess(study({}, {"controller": {"start": 2030}}, members=40), given).sel(goal="g0")
     free, held = (results["effect_high"] - results["effect_low"]).values
     assert held < 0.5 * free
+
+
+def test_the_first_screen_tells_a_stop_and_says_if_the_goals_end_before_it(study, given):
+    stop = {"schedule": {"start": 2025, "depth": 0.2, "stop": 2045}}
+    results = assess(study({}, stop, goals=[{"fails_above": 1, "period": [2035, 2044]}]), given)
+    report = assessment_report(results)
+    assert "after the cut in “p1”, from 2045, global temperature changes by +" in report.answer
+    assert "The years judged for “g0” end before the steepest warming" in report.finding
+    assert results.climsignal.plot("termination").axes[0].get_xlim() == (2030, results["year"].values[-1])
+
+    # As version 0.2 saved it.
+    later = [
+        "goal_regions",
+        "pathway_caveats",
+        "decade_after_stop",
+        "unclear",
+        "unclear_worse",
+        "unnoticeable",
+    ]
+    later += ["level_passed_before", "region_effect_kind", "region_effect_label", "region_effect_units"]
+    assert assessment_report(results.drop_vars(later)).pictures.keys() == report.pictures.keys()

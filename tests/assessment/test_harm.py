@@ -117,7 +117,7 @@ def test_agreement_is_given_for_the_result_and_for_the_difference(study, planted
 
     results = assess(study({"files": "a"}, {"files": "b"}), {"a": runs(2, 2), "b": runs(1, 2.5)})
     row = tables.effect_table(results).iloc[1].str.replace("\N{NO-BREAK SPACE}", " ")
-    assert row.iloc[[3, 5]].tolist() == ["100 %", "50 %"] and row.index[4] == "Minus the reference"
+    assert row.iloc[[2, 4]].tolist() == ["100 %", "50 %"] and row.index[3] == "Minus the reference"
 
 
 def test_a_level_passed_before_the_study_has_no_year_and_no_map(study, planted):

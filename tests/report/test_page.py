@@ -9,8 +9,8 @@ from matplotlib.image import imread
 from climsignal.report import canvas
 from climsignal.report.maps import Atlas, MapPanel, map_figure
 from climsignal.report.options import figure_options
-from climsignal.report.page import Picture, Report
-from climsignal.report.style import new_figure
+from climsignal.report.page import Grid, GridCell, GridRow, Picture, Report
+from climsignal.report.style import new_figure, scenario_colours
 from climsignal.runtime import threads
 from climsignal.sphere.cells import Cells, regular_grid
 from climsignal.sphere.regions import region_cells
@@ -121,3 +121,29 @@ def test_a_notebook_shows_a_reports_finding_and_not_its_figures():
     report = Report("Title", "It warms.")
     report.section("Evidence", "Much more.")
     assert repr(report) == "Title\n\nIt warms."
+
+
+def test_only_the_answer_and_what_comes_before_any_section_are_unfolded(tmp_path):
+    report = Report("Title", "It warms.")
+    report.grid(
+        Grid({HOSTILE: "#000"}, [GridRow(HOSTILE, HOSTILE, [GridCell(["+1 K (0 to 2)"])], HOSTILE)]), ""
+    )
+    report.figure("lead", lambda: new_figure(1, 2)[0], "Leading")
+    report.section("Evidence", "Much more.")
+    report.caution("It is extrapolated.")
+    report.write(tmp_path, [], {})
+    unfolded, folded, _ = (tmp_path / "report.html").read_text(encoding="utf-8").split("<details")
+    assert all(text in unfolded for text in ("It warms.", "(0 to 2)", "Leading", "It is extrapolated."))
+    assert 'href="#section-1">Evidence' in unfolded and "<script>" not in unfolded
+    assert folded.startswith(' id="section-1">') and "Much more." in folded
+    assert "+1 K (0 to 2)" in report.finding and report.finding.endswith("It is extrapolated.")
+    height, width, _ = imread(io.BytesIO(report.lead[1].narrow.files["png"])).shape
+    assert height > width
+
+
+def test_a_scenario_keeps_its_colour_and_ten_have_ten():
+    every = scenario_colours(["ssp126", "ssp245", "ssp585", "g6sulfur"])
+    assert scenario_colours(["ssp585", "g6sulfur"]).items() <= every.items()
+    assert scenario_colours(["a", "SSP2-4.5"], in_order=True)["SSP2-4.5"] == every["ssp245"]
+    for in_order in (False, True):
+        assert len(set(scenario_colours(["ssp370", "rcp85", *"abcdefgh"], in_order).values())) == 10

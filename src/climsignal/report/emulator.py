@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from climsignal.report.maps import MapPanel, map_figure
-from climsignal.report.names import scenario_name, variable_label, variable_name
+from climsignal.report.names import listed, scenario_name, variable_label, variable_name
 from climsignal.report.page import Report
 from climsignal.report.scales import change_colours
 from climsignal.report.style import add_legend, grid_figure, new_figure, scenario_colours
@@ -87,7 +87,7 @@ def _without_network_scores(results: xr.Dataset) -> xr.Dataset:
 def _finding(results: xr.Dataset, synthetic: bool) -> str:
     names, runs = results["variable"].values, len(set(results["run_label"].values))
     years = int(results["run_mean"].isel(variable=0).count())
-    learnt = ", ".join(variable_name(name, capital=False) for name in names)
+    learnt = listed([variable_name(name, capital=False) for name in names])
     noun = "runs" if runs > 1 else "run"
     learned = (
         f"The {results.attrs['model']} emulator learned {learnt} from {years} years of "

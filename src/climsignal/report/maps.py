@@ -82,9 +82,9 @@ class Atlas:
 
     @cached_property
     def _borders(self) -> np.ndarray:
-        if self._has_borders:
-            return self._lines(shapely.simplify(list(country_outlines().values()), _BORDER_DEGREES))
-        return self._lines(list(self._outlines.values()))
+        outlines = country_outlines() if self._has_borders else self._outlines
+        tolerance = _BORDER_DEGREES * (self._projection.east - self._projection.west) / 360
+        return self._lines(shapely.simplify(list(outlines.values()), tolerance))
 
     def figure(self, panels: Sequence[MapPanel], columns: int = 2) -> Figure:
         columns = 1 if current_options().stacked else min(columns, len(panels))

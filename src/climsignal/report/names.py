@@ -1,6 +1,7 @@
 """What variables and scenarios are called in figures and sentences."""
 
 import re
+from collections.abc import Sequence
 
 from climsignal.data.variables import VARIABLES
 
@@ -34,6 +35,10 @@ def variable_label(name: str, units: str = "", lead: str = "") -> str:
 def with_units(words: str, units: str) -> str:
     shown = _UNITS.get(str(units), str(units))
     return f"{words} ({shown})" if shown else words
+
+
+def listed(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
 
 
 def scenario_name(text: str) -> str:

@@ -1,5 +1,6 @@
 """Use the cores that we are given, without threads that spin while other programs need them."""
 
+import gc
 import multiprocessing
 import os
 import sys
@@ -88,6 +89,7 @@ def map_forked(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Re
 def _inherit(*job: Any) -> None:
     global _inherited
     _inherited = job
+    gc.freeze()  # Or each collection walks, and so copies, all that the parent had made.
     # The parent's thread pools were not copied, so a wait on one would never end.
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)

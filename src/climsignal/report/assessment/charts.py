@@ -185,7 +185,9 @@ def termination_figure(results: xr.Dataset) -> Figure:
     figure, (left, ax) = new_figure(1, 2, max(3.0, 1.0 + 0.8 * len(stopped)))
     variable, title, label, where = course_panels(results)[0]
     _members(left, results, variable, label, **where)
-    first = max(results["year"].values[0], results["decade_after_stop"].min().item() - _YEARS_BEFORE_A_STOP)
+    first = np.fmax(
+        results["year"].values[0], results["decade_after_stop"].min().item() - _YEARS_BEFORE_A_STOP
+    )
     left.set(title=title, xlim=(first, None))
     left.locator_params(axis="x", nbins=5, integer=True)
     labels: list[str] = []

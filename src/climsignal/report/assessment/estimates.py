@@ -45,11 +45,15 @@ def _models(ax: Any, values: np.ndarray, rows: Any) -> None:
 
 def _name_rows(ax: Any, names: Sequence[str] | np.ndarray, width: int = 32) -> None:
     ax.set_yticks(range(len(names)), [textwrap.fill(name, width) for name in names])
-    ax.set_yticks(np.arange(len(names)) + 0.5, minor=True)
-    ax.tick_params(axis="y", which="both", length=0)
+    _rule_rows(ax, len(names))
+
+
+def _rule_rows(ax: Any, count: int) -> None:
+    """One collection of lines: a tick for each would take several times as long to draw."""
+    ax.hlines(np.arange(count) + 0.5, 0, 1, "#DDDDDD", linewidth=0.6, transform=ax.get_yaxis_transform())
+    ax.tick_params(axis="y", length=0)
     ax.grid(False, axis="y")
-    ax.grid(axis="y", which="minor", color="#DDDDDD", linewidth=0.6)
-    ax.set_ylim(len(names) - 0.5, -0.5)
+    ax.set_ylim(count - 0.5, -0.5)
 
 
 def _offset(number: int, count: int) -> float:
@@ -130,7 +134,8 @@ def region_figure(goal: xr.Dataset) -> Figure:
         _point(left, goal, name, "place_effect", rows)
         _point(right, goal, name, "place_chance", rows, 100)
     _name_rows(left, names)
-    _name_rows(right, [""] * len(names))
+    right.set_yticks([])
+    _rule_rows(right, len(names))
     left.axvline(0, color="black", linewidth=0.6)
     left.set(
         xlabel=effect_axis(goal, "region_"),

@@ -11,7 +11,6 @@ from climsignal.report.assessment.wording import (
     caveats,
     chance_text,
     limits_of,
-    listed,
     median,
     mix_text,
     other_names,
@@ -19,6 +18,7 @@ from climsignal.report.assessment.wording import (
     quoted,
     sentences,
 )
+from climsignal.report.names import listed
 
 _MOST_SENTENCES, _MOST_GOALS_NAMED, _MOST_PATHWAYS_NAMED = 3, 2, 3
 _TARGET_MISSED_K = 0.1
@@ -176,8 +176,9 @@ def _before_the_stop(results: xr.Dataset, name: str) -> str:
 
 def termination(results: xr.Dataset, name: str) -> str:
     pathway = results[[key for key in results if "after_stop" in str(key)]].sel(pathway=name)
+    start = "" if np.isnan(year := pathway["decade_after_stop"].item()) else f", from {year:.0f}"
     text = (
-        f"In the steepest decade after the cut in {quoted(name)}, from {pathway['decade_after_stop']:.0f}, "
+        f"In the steepest decade after the cut in {quoted(name)}{start}, "
         f"global temperature changes by {amount_text(*limits_of(pathway, 'mean_rate_after_stop'), 'K')}"
     )
     if np.isnan(usual := median(pathway["reference_rate_after_stop"])):

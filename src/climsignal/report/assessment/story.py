@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from climsignal.assessment.results.variables import FEWEST_FOR_BANDS
@@ -22,6 +23,8 @@ _FEWEST_CELLS_FOR_BORDERS = 2000
 
 def assessment_report(results: xr.Dataset, outlines: Mapping[str, Any] | None = None) -> Report:
     """`outlines` are those of the regions that the data are means over, if they are."""
+    if "goal_regions" not in results:
+        results = _from_version_0_2(results)
     report = Report(results.attrs["title"], answer(results), results.attrs["synthetic"] == "yes")
     report.caution(*cautions(results))
     add_grid(report, results)
@@ -43,6 +46,18 @@ def assessment_report(results: xr.Dataset, outlines: Mapping[str, Any] | None = 
     for section in (add_dates, add_trust, add_proposals):
         section(report, results)
     return report
+
+
+def _from_version_0_2(results: xr.Dataset) -> xr.Dataset:
+    """A results.nc of that version, with blanks for what it lacks. Its search had no intervals to draw."""
+    pathways, goals = (xr.zeros_like(results[dim], float) for dim in ("pathway", "goal"))
+    blanks = {f"region_effect_{key}": results[f"effect_{key}"] for key in ("kind", "label", "units")}
+    blanks |= {"goal_regions": goals, "pathway_caveats": xr.full_like(pathways, "", str)}
+    blanks |= {"decade_after_stop": pathways * np.nan}
+    blanks |= dict.fromkeys(("unclear", "unclear_worse", "unnoticeable"), results["better_off"] * np.nan)
+    if "level" in results.dims:
+        blanks["level_passed_before"] = 0 * results["level_chance"]
+    return results.assign(blanks).drop_dims("strategy", errors="ignore")
 
 
 def _in_groups(results: xr.Dataset) -> list[tuple[int, xr.Dataset]]:

@@ -14,7 +14,6 @@ from climsignal.report.assessment.wording import (
     effect_text,
     efficient_strategies,
     limits_of,
-    listed,
     median,
     mix_text,
     other_names,
@@ -25,6 +24,7 @@ from climsignal.report.assessment.wording import (
     shares_at_levels,
     year_text,
 )
+from climsignal.report.names import listed
 
 _MOST_ZONES_NAMED, _MOST_GOAL_COLUMNS = 3, 5
 

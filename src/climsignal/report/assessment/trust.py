@@ -7,7 +7,8 @@ import xarray as xr
 from climsignal.assessment.results.variables import FEWEST_FOR_BANDS
 from climsignal.report.assessment import charts, maps, tables
 from climsignal.report.assessment.finding import detection, look_alike
-from climsignal.report.assessment.wording import listed, other_names, percent, quoted, sentences
+from climsignal.report.assessment.wording import other_names, percent, quoted, sentences
+from climsignal.report.names import listed
 from climsignal.report.page import Report
 
 _PROPOSED_RATES = ("proposal_injection", "proposal_monthly_injection")

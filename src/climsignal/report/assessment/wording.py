@@ -1,9 +1,9 @@
 """Numbers and names as a study's report writes them."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import xarray as xr
+
+from climsignal.report.names import listed
 
 RATE_UNITS = "Tg SO₂ a year"
 _TO_HUNDREDTHS = ("K", "%", "", "years", "months", "regions", "countries")
@@ -90,10 +90,6 @@ def sentences(*texts: str | None) -> str:
 
 def quoted(name: object) -> str:
     return f"“{name.item() if isinstance(name, xr.DataArray) else name}”"
-
-
-def listed(items: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
 
 
 def other_names(results: xr.Dataset) -> list[str]:

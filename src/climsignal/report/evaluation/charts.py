@@ -28,6 +28,12 @@ def _panels(result: xr.Dataset, height: float = 2.8, sharey: bool = False) -> tu
     return figure, dict(zip(variables, axes, strict=True))
 
 
+def _line(result: xr.Dataset, source: str) -> dict[str, Any]:
+    """A baseline is dashed, so that the emulator shows where the two agree."""
+    dashes = "-" if source in ("real", result.attrs["model"]) else (0, (2, 2))
+    return {"color": colours(result)[source], "linestyle": dashes, "label": in_words(source)}
+
+
 def area_means(result: xr.Dataset) -> Figure:
     figure, panels = _panels(result)
     years, outside = result["year"].values, result["extrapolated"].values
@@ -41,7 +47,7 @@ def area_means(result: xr.Dataset) -> Figure:
                 )
             else:
                 ax.fill_between(years, means.min(0), means.max(0), color=colour, alpha=0.2, linewidth=0)
-                ax.plot(years, means.mean(0), color=colour, label=in_words(source))
+                ax.plot(years, means.mean(0), **_line(result, source))
         if outside.any():
             ax.broken_barh(
                 [(year - 0.5, 1) for year in years[outside]],
@@ -96,15 +102,13 @@ def spectra(result: xr.Dataset) -> Figure:
     shown |= {NINO34: ("Niño 3.4", "K")} if NINO34 in names(result, "index") else {}
     figure, axes = new_figure(len(shown), 2, 2.8)
     for (index, (title, units)), left, right in zip(shown.items(), axes[::2], axes[1::2], strict=True):
-        for source, colour in colours(result).items():
+        for source in names(result, "source"):
             power, memory = (
                 result[n].sel(source=source, index=index) for n in ("spectrum", "autocorrelation")
             )
             if (power > 0).any():
-                left.loglog(
-                    1 / power["frequency"], power, color=colour, linewidth=1.1, label=in_words(source)
-                )
-            right.plot(memory["lag"], memory, color=colour, label=in_words(source))
+                left.loglog(1 / power["frequency"], power, **_line(result, source))
+            right.plot(memory["lag"], memory, **_line(result, source))
         periods = [0.25, 0.5, 1, 2, 5, 10, 20] if is_monthly(result) else [2, 5, 10, 20, 40]
         left.set_xticks(periods, map(str, periods))
         left.minorticks_off()
@@ -148,6 +152,8 @@ def rain_histogram(result: xr.Dataset) -> Figure:
 
 
 def importance(result: xr.Dataset) -> Figure:
+    idle = (result["mae_without_input"] == result["mae_with_input"]).all("variable")
+    result = result if idle.all() else result.isel(input=~idle.values)
     inputs = names(result, "input")
     figure, panels = _panels(result, 1.5 + 0.24 * len(inputs), sharey=True)
     rows = np.arange(len(inputs))

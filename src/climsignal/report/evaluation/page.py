@@ -44,8 +44,7 @@ def evaluation_report(result: xr.Dataset, outlines: Mapping[str, Any] | None = N
     report.caution(*cautions(result, pooled))
     atlas, many = Atlas(result, outlines), result.sizes["scenario"] > MOST_SHOWN
     scenarios = [
-        _Scenario(report, result.isel(scenario=index), atlas, f"-{index + 1}" if index else "")
-        for index in range(1 if many else result.sizes["scenario"])
+        _Scenario(report, result, atlas, index) for index in range(1 if many else result.sizes["scenario"])
     ]
     scenarios[0].area_means()
     _scores(report, pooled)
@@ -93,13 +92,14 @@ def _scores(report: Report, pooled: xr.Dataset) -> None:
 
 
 class _Scenario:
-    def __init__(self, report: Report, result: xr.Dataset, atlas: Atlas, suffix: str) -> None:
+    def __init__(self, report: Report, result: xr.Dataset, atlas: Atlas, index: int) -> None:
+        self._is_alone, result = result.sizes["scenario"] == 1, result.isel(scenario=index)
         scored = result["annual_mean"].sel(source="real").notnull().any(["run", "index"]).values
         first, last = np.flatnonzero(scored)[[0, -1]]
         # One of several climate models may lack a variable.
         present = result["late_map"].sel(source="real").notnull().any(result["area"].dims).values
         self._result = result.isel(year=slice(first, last + 1), variable=present)
-        self._report, self._atlas, self._suffix = report, atlas, suffix
+        self._report, self._atlas, self._suffix = report, atlas, f"-{index + 1}" if index else ""
         self._model = result.attrs["model"]
         self._steps = "monthly" if is_monthly(result) else "annual"
 
@@ -107,7 +107,8 @@ class _Scenario:
         return str(self._result[key].item())
 
     def _section(self, heading: str, *paragraphs: str) -> None:
-        self._report.section(f"{scenario_name(self._text('scenario'))}: {heading}", *paragraphs)
+        named = f"{scenario_name(self._text('scenario'))}: {heading}"
+        self._report.section(heading.capitalize() if self._is_alone else named, *paragraphs)
 
     def _figure(self, name: str, draw: Callable[[xr.Dataset], Figure], caption: str) -> None:
         self._report.figure(name + self._suffix, partial(draw, self._result), caption)
@@ -220,5 +221,5 @@ class _Scenario:
                 charts.importance,
                 f"The error of the {self._model} emulator in a sample of years, when one input is withheld. "
                 "A forcing input is held at its value before the runs, and scored running freely. Other "
-                "inputs are shuffled, and scored one step ahead.",
+                "inputs are shuffled, and scored one step ahead. Inputs that change nothing are left out.",
             )

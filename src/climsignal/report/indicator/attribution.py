@@ -78,7 +78,10 @@ def finding(results: xr.Dataset) -> str:
             f"to {best.max():+.2f} K from {first['base'].item()} to {period}. The 90% interval lies above "
             f"zero in {int((human['period_attributed_lower'] > 0).sum())} of them."
         )
-    changes = {agent: f"{value:+.2f}" for agent, value in first["period_attributed"].to_series().items()}
+    changes = {
+        agent: f"{value:+.2f}".replace("-", "−")
+        for agent, value in first["period_attributed"].to_series().items()
+    }
     best, lower, upper = (human[f"period_attributed{edge}"].item() for edge in _EDGES)
     span, name = f"from {first['base'].item()} to {first['period'].item()}", first["simulation"].item()
     interval = f"90% interval: {lower:.2f} to {upper:.2f}"

@@ -71,10 +71,10 @@ def _era_errors(ax: Any, eras: Sequence[dict[str, Any]]) -> None:
     for step, ((key, label), colour) in enumerate(zip(methods.items(), (0, 4, 2), strict=True)):
         errors = [era[f"{key}_mae_years"] for era in eras]
         bars = ax.bar(places + 0.27 * (step - 1), errors, 0.25, color=COLOURS[colour], label=label)
-        ax.bar_label(bars, fmt="%.1f", padding=1)
+        ax.bar_label(bars, fmt="%.1f", padding=1, fontsize="small")
     ax.set_xticks(places, [f"{era['first']}–{era['last']}" for era in eras])
     ax.set(xlabel="True year", ylabel="Mean absolute error (years)")
-    ax.margins(y=0.35)
+    ax.margins(y=0.5)
     ax.grid(False, axis="x")
     ax.set_title("Error on held-out runs")
     _legend(ax, loc="upper right")
@@ -124,7 +124,7 @@ def _detection(ax: Any, run: xr.Dataset) -> None:
         ax.plot(year, run["date_shift"][run["year"].values == year], "o", color=COLOURS[1])
     outcome = f"detected from {year:.0f}" if np.isfinite(year) else "not detected"
     ax.set_title(f"{name}: {outcome}, relative to {reference}")
-    ax.set(xlabel="True year", ylabel=f"Date less that of {reference} (years)")
+    ax.set(xlabel="True year", ylabel="Shift of the date (years)")
     ax.locator_params("x", integer=True)
     ax.set_ylim(bottom=min(0, ax.get_ylim()[0]))
     _legend(ax, loc="best")

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from climsignal.data.facts import Facts
 from climsignal.report.indicator.attribution import add_bars, add_series, number, with_intervals
 from climsignal.report.maps import Atlas, MapPanel
-from climsignal.report.names import scenario_name, variable_label, variable_name, with_units
+from climsignal.report.names import listed, scenario_name, variable_label, variable_name, with_units
 from climsignal.report.page import Report
 from climsignal.report.scales import change_colours
 from climsignal.report.style import COLOURS, GREY, add_legend, grid_figure, new_figure
@@ -203,7 +203,7 @@ def _residuals(results: xr.Dataset) -> str:
     names = results["simulation"].values[results["residual_p_value"].values < _LEVEL]
     if not names.size:
         return ""
-    which = " and ".join(names) if len(names) <= _RECORDS_NAMED else f"{len(names)} records"
+    which = listed(names.tolist()) if len(names) <= _RECORDS_NAMED else f"{len(names)} records"
     return f"In {which} the residual is larger than the runs' internal variability: they fit imperfectly."
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from climsignal.report.indicator.charts import observed_part
-from climsignal.report.names import scenario_name, variable_name
+from climsignal.report.names import listed, scenario_name, variable_name
 
 _GROUPS = {"family": "model families", "model": "models", "member": "members"}
 _BASELINES = {"global_mean": "the global mean alone", "ridge": "ridge regression"}
@@ -38,7 +38,7 @@ def fit_finding(results: xr.Dataset, metrics: Mapping[str, Any]) -> tuple[str, l
     reads = (
         f"From one map of {task(results)}, the networks give its year in {scenario_name(about['dated_in'])}"
     )
-    cautions = []
+    cautions: list[str] = []
     if metrics["held_out_runs"]:
         told = [
             f"{reads} with a mean error of {metrics['test_mae_years']:.1f} years on held-out "
@@ -111,7 +111,7 @@ def _records(runs: Sequence[Mapping[str, Any]], results: xr.Dataset) -> list[str
 
 def _cautions(runs: Sequence[Mapping[str, Any]], results: xr.Dataset) -> list[str]:
     assumed = [run["name"] for run in runs if run["offset_assumed"]]
-    whose = " and ".join(assumed) if len(assumed) <= _RUNS_NAMED else f"{len(assumed)} runs"
+    whose = listed(assumed) if 0 < len(assumed) <= _RUNS_NAMED else f"{len(assumed)} runs"
     return [_ASSUMED.format(whose) if assumed else "", *_doubts(results)]
 
 
