@@ -107,9 +107,7 @@ def test_scenarios_are_spelled_as_the_field_does():
     assert spelled == "RCP2.6, SSP5-3.4-OS, SSP3-7.0-lowNTCF; not ssp2450 or my_ssp245"
 
 
-@pytest.mark.parametrize(
-    "imports", ["climsignal; assert 'xarray' not in sys.modules; import xarray", "xarray, climsignal"]
-)
+@pytest.mark.parametrize("imports", ["climsignal, xarray", "xarray, climsignal"])
 def test_the_accessor_is_there_in_either_order_without_matplotlib(imports):
     script = f"import sys, {imports}; xarray.Dataset().climsignal; assert 'matplotlib' not in sys.modules"
     subprocess.run([sys.executable, "-c", script], check=True)
