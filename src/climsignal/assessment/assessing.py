@@ -118,6 +118,28 @@ def assess(
         `auto`, `cpu` or `cuda`.
     work
         A folder from which a study that was killed goes on.
+
+    Returns
+    -------
+    xarray.Dataset
+        Goals use every member. Of each emulated climate model, regions use 1000, and charts, maps, levels and
+        dates 200. Intervals end in `_low` and `_high`.
+
+        - `effect`: the change, trend, count or share, or the number of `each` that fail. `effect_difference`
+          is that minus the reference's.
+        - `chance`, `risk_ratio`, `risk_difference`: of failure. `sampling_*` leave out shared errors.
+        - `place_*`, `model_*`, `*_agreement`: by region and by climate model.
+        - `statistic`, `threshold`, `margin`: by member. A positive margin fails. `member_number` is the
+          number in `emulator run --paired`.
+        - `series`, `temperature`, `global_warming`, `injection`, `aerosol`, `date`: yearly quantiles.
+          `*_runs` holds the members if there are under 20.
+        - `warming`, `injection_rate`, `injection_mass`, `*rate_after_stop`, `control_miss`: of each pathway.
+        - `cell_*`, `area_affected`, `people_affected`: each goal, cell by cell.
+        - `change`, `harm`, `better_off`, `worse_off`, `unclear`: maps, and their shares of land.
+        - `level_*`: at each warming level. `level_year` is −∞ if it is passed from the start.
+        - `spread_variance*`: of decadal warming, by pathway, model and internal variability.
+        - `looks_like`, `detection_year`, `date_shift`, `dated_*`: from the indicator.
+        - `strategy_*`, `confirmed_*`, `extrapolated`, `skill`, `proposal_*`: of emulated pathways.
     """
     with collect_notices():  # So that each is given once.
         return Assessment(study, given, device).run(scheduler, work)

@@ -38,14 +38,16 @@ def attribute(
 ) -> xr.Dataset:
     """The global warming from all human causes, greenhouse gases, aerosol and natural causes.
 
-    The climate models' responses to each agent are conditioned on the record (Ribes et al. 2021). Observed
-    records blend sea surface with air temperature, and the results are in the record's own measure.
+    The climate models' responses to each agent are conditioned on the record. Observed records blend sea
+    surface with air temperature, and the results are in the record's own measure.
 
     Parameters
     ----------
     records
         Global mean series or grids with gaps, of 30 years or more, as paths or xarray objects. Each is
-        treated alone. The realisations of one record are its error of observation.
+        treated alone. A grid must lately cover 60 % of the globe, and years under 10 % are left out. Columns
+        named `Realization N`, or members that share their yearly changes, are one record's realisations, and
+        give its error of observation. Confidence limits are not used.
     variables
         The one variable or column that holds the temperature, if that is unclear.
     period
@@ -63,6 +65,7 @@ def attribute(
         `attributed(simulation, agent, time)` in K above 1850–1900, with its 90 % interval in
         `attributed_lower` and `_upper`, and the record on the same zero as `observed`. `period_attributed`
         and `period_observed` are their means over `period`. `greenhouse` is all human forcing but aerosol.
+        Unless `observes_base`, the zero of `observed` is modelled.
 
     Examples
     --------

@@ -20,7 +20,7 @@ Regions = Annotated[
 ]
 Boxes = Annotated[
     list[str] | None,
-    typer.Option(metavar="NAME=S,N,W,E", help="An area mean over a box: nino34=-5,5,-170,-120."),
+    typer.Option(metavar="NAME=S,N,W,E", help="A mean over a box, east from W to E: nino34=-5,5,-170,-120."),
 ]
 Only = Annotated[Literal["land", "sea"] | None, typer.Option(help="Mask the other surface.")]
 Base = Annotated[

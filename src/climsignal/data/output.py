@@ -77,9 +77,11 @@ def write_dataset(data: xr.Dataset | xr.DataArray, path: str | Path, per_run: bo
     data
         An ensemble, or one of its variables.
     path
-        Ends in `.nc`, `.zarr` or `.csv`, which chooses the format. A file that is there is replaced.
+        Ends in `.nc`, `.zarr` or `.csv`, which chooses the format. A file that is there is replaced. Zarr
+        is format 2, and CSV a long table of up to 50 million rows. Seasons are stamped 2 July, and named by
+        `season`.
     per_run
-        Make `path` a folder, with one CMIP-style file for each run.
+        Make `path` a folder, with one CMIP-style, CF-1.11 file for each run, on its own calendar.
     """
     if isinstance(data, xr.DataArray):
         from climsignal.data.reading.stores import as_dataset  # Writing a Dataset needs no reader.

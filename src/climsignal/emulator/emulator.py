@@ -53,8 +53,9 @@ class Emulator:
     Parameters
     ----------
     model
-        `default` shapes each cell's distribution with a graph network where that can gain, and `linear`
-        never does. `gcnn` and `fcnn` are the networks of the paper.
+        `default` shapes each cell's distribution with a graph network, and `linear` does not. The network is
+        trained on monthly data of 64 cells or more, on bounded annual data of 256 or more, or if `width` or
+        `epochs` is given. `gcnn` and `fcnn` are the networks of the paper.
     inputs
         Columns of the forcing table that drive it. By default, those that it knows.
     driver
@@ -65,11 +66,13 @@ class Emulator:
     variables
         Those to emulate. By default, all but aerosol depth.
     aerosol
-        The variable of the runs that holds each member's aerosol depth.
+        The variable of the runs that holds each member's aerosol depth. `AODVISstdn` is read unasked.
+        `AODVIS` includes dust, so it counts only as feedback runs minus their controls' 11-year mean.
+        That depth is saved as `training-forcing.csv`.
     scenario_map
         The forcing table's name for each of the runs' scenarios, where the two differ.
     width, epochs, max_minutes
-        The network's size, and the bounds on its training.
+        The network's size, and the bounds on its training. For `default`, 48 wide and 5 epochs.
     layer
         For `gcnn`: the type of graph convolution.
     dropout, difference
@@ -135,12 +138,16 @@ class Emulator:
     ) -> Self:
         """Learn each climate model in `runs`.
 
+        One member of each scenario with three is held out; failing that one of two, or every fifth stretch of
+        years. It chooses the epoch and gives the scores. The statistics are then fitted to all runs.
+
         Parameters
         ----------
         runs
-            Files, or an xarray object.
+            Files, or an xarray object, with ten whole years of which three are in a row. Years given twice
+            count once. A cell that is ever missing is masked throughout.
         forcing
-            The table of what drove them.
+            The table of what drove them. Scenarios with one forcing but different climates are refused.
         static
             Surface altitude and land fraction, for the network.
         work
@@ -176,6 +183,11 @@ class Emulator:
     ) -> xr.Dataset:
         """Draw members of a scenario, as an ensemble with `extrapolated(simulation, time)`.
 
+        That marks the years whose forcing, its rate or its history lies outside the training runs, and
+        `extrapolated_from` is the first. `emulator_error` is the area mean of `NAME_error` for annual means
+        in the worst year, averaged over models. `emulator` is its kind or built-in name, and `warnings` says
+        what the fit assumed.
+
         Parameters
         ----------
         forcing
@@ -183,9 +195,10 @@ class Emulator:
         scenario
             Its name in the table.
         years
-            The first and the last.
+            The first and the last, up to 20,000.
         members
-            How many of each climate model.
+            How many of each climate model, up to 100,000. They take a table's members in turn, or are spread
+            over them if fewer.
         seed
             With the climate model, the scenario and a member's number, it fixes that member.
         hold_forcing

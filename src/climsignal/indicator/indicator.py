@@ -31,7 +31,8 @@ from climsignal.sphere.cells import Cells
 class Indicator:
     """Neural networks that tell the year of a map within one scenario (Barnes et al. 2020).
 
-    Wherever runs are taken, they may be paths or xarray objects, monthly or annual.
+    Wherever runs are taken, they may be paths or xarray objects, monthly or annual. A run given twice
+    counts once, and each member of `builtin:world` counts as a climate model.
 
     Parameters
     ----------
@@ -39,7 +40,7 @@ class Indicator:
         The input is every variable in every season, such as `"JJA"`. By default, the annual mean of the
         only variable.
     years
-        The first and last year to train on. By default, a long span that many runs cover.
+        The first and last year to train on, 20 or more. By default, the span with the most runs × years².
     scenario
         The one to train on, if the runs follow several. Every date is a year of it.
     base
@@ -51,7 +52,8 @@ class Indicator:
     networks
         How many to train, over all folds.
     folds, split
-        Into how many folds the runs are divided, and whether by `family` or by `model`.
+        Into how many folds the runs are divided, and whether by `family` or by `model`. One model is split
+        by member. One run is not scored, and two groups give no held-out intervals.
     seed
         Of the training, and of the null for detection.
     device
@@ -114,9 +116,10 @@ class Indicator:
         Parameters
         ----------
         runs
-            Of one scenario, or of several if `scenario` chooses.
+            Of one scenario, or of several if `scenario` chooses. Those that lack over 3 % of the years are
+            left out. The maps are held in memory five times over.
         observations
-            Records, or a list of them. Cells in which they have lasting gaps are left out.
+            Records, or a list of them. Cells that they lack in over 15 % of years are left out.
         explain, control, since
             Kept for `analyse`, and checked now, before any training.
         regions
@@ -149,8 +152,9 @@ class Indicator:
             As for `detect`.
         regions
             Outlines, or a GeoJSON file of them, in each of which relevance is followed through time.
+            By default, eastern China and the north Arabian Sea.
         explain
-            Years of the observations, or else of the first run.
+            Years of the observations, or else of the first run. By default 1985, 1997 and 2015.
         """
         if self._fit_data is None:
             raise InputError("analyse needs the training runs, which are not saved. Call fit first.")
@@ -197,17 +201,20 @@ class Indicator:
     ) -> xr.Dataset:
         """`predicted_year`, its 90 % interval `earliest_year` to `latest_year`, and `out_of_range`.
 
-        Where `may_be_earlier` or `may_be_later` is true, the interval is open at that end.
+        Where `may_be_earlier` or `may_be_later` is true, the interval is open beyond the years trained on.
+        Gaps of up to half the area are filled from the forced map that fits best. A training model's run is
+        dated by the networks that held it out.
 
         Parameters
         ----------
         runs
             One that covers the base period is measured from its own mean there. Any other is aligned through
             the training runs' forced change: from the period of its `anomaly` attribute, or else from its own
-            first 20 years. The error of that is in its intervals.
+            first 20 years (10 at least). That sets `offset_assumed`, and its error is in the intervals.
         reference
-            An ensemble from whose mean over `period` the runs are measured. A run of another scenario that
-            starts after 2015 needs one.
+            An ensemble from whose mean over `period` the runs are measured. This or `period` is needed by
+            runs that lack the base period and are unforced or natural-only, or follow another scenario from
+            after 2015 to after 2030.
         period
             The first and last year of that mean. Given alone, the runs are anomalies from those years.
         """
@@ -219,16 +226,19 @@ class Indicator:
     ) -> xr.Dataset:
         """`detection_year`: from when each run's dates stay later than internal variability allows, or NaN.
 
-        The test is one-sided, at 5 %. The year follows the reference period, `detection_reference`.
+        The test is one-sided, at 5 %. The year follows the reference period, `detection_reference`,
+        which is empty if no test was made.
 
         Parameters
         ----------
         runs
             Runs or observations.
         control
-            A long unforced run, whose internal variability is the null. By default, the training runs'.
+            An unforced run, whose internal variability is the null. It needs 150 years, and the record's
+            length. By default, the training runs' variability.
         since
-            The reference period. By default the base period, or else the first 20 years that the runs share.
+            The reference period, of 10 years or more with 5 to follow. By default the base period, or else
+            the first 20 years that the runs share.
         """
         runs = as_runs(runs, self.variables)
         maps = self.trained.aligner.align(read_named(self.trained.layout, runs), changes_only=True)
@@ -285,7 +295,7 @@ class Indicator:
         return self.trained.layout.by_name(forced - self.trained.baseline_map)
 
     def attribute(self, maps: xr.Dataset, baseline: xr.Dataset) -> xr.Dataset:
-        """The years that each cell adds to a date, by integrated gradients (Sundararajan et al. 2017).
+        """The years that each cell adds to a date, by integrated gradients.
 
         Parameters
         ----------

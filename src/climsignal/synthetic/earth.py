@@ -61,6 +61,12 @@ class EarthState:
 class SyntheticEarth:
     """A made-up Earth. A member is fixed by the seed, its model, scenario and number, and its first year.
 
+    Temperature follows a monthly two-layer energy balance in each cell, with transport and ice albedo. Each
+    unit of aerosol depth is −15 W m⁻², times the relative sunlight. Variability is Gaussian, with no
+    feedback: a four-year Pacific oscillation, slow and fast patches, and local noise. `pr` has storm tracks
+    and a tropical belt that follows the warmer hemisphere, times lognormal noise. `ICEFRAC`, `SNOWHLND`,
+    `TSA` and `ALTMAX` follow from temperature, masked as in CAM and CLM; `ALTMAX` has no annual reset.
+
     Parameters
     ----------
     grid
@@ -68,7 +74,8 @@ class SyntheticEarth:
     seed
         Of its internal variability.
     cooling
-        A planted regional cooling, or None for a world that follows its forcing table alone.
+        A planted regional cooling, by default of 22.5–52.5° N, 80–120° E in 1995–2045. No table holds it, so
+        give None to test an emulator.
     """
 
     inputs = INPUTS

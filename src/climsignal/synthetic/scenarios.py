@@ -47,7 +47,13 @@ _WM2_PER_E_FOLDING_OF_CO2 = 6.4  # The other greenhouse gases rise in step with 
 
 
 def synthetic_forcing() -> pd.DataFrame:
-    """Annual forcing for 1850-2150: `high`, `overshoot`, `unforced`, and `sai-*` on top of `high`."""
+    """Annual forcing for 1850–2150.
+
+    `high` reaches 8.5 W m⁻² in 2100, `overshoot` peaks at 4 in 2055, and `unforced` has none. The others add
+    aerosol to `high`. It is even, and grows in `sai-ramp` or jumps in `sai-steps`. It swings between the
+    hemispheres in `sai-tilted`, and between equator and poles in `sai-polar`. In `sai-termination`, which is
+    best kept for testing, it starts in 2030 and stops in 2070.
+    """
     series = {name: {GREENHOUSE_COLUMN: knots} for name, knots in _GREENHOUSE_WM2.items()}
     series |= {name: series["high"] | schedule for name, schedule in _AEROSOL.items()}
     return pd.concat([_scenario(name, columns) for name, columns in series.items()], ignore_index=True)

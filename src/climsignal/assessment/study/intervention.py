@@ -130,24 +130,36 @@ class Channel(NamedTuple):
 
 
 class Actor(Table):
-    """When and how aerosol is injected."""
+    """A `schedule` and a `controller` both take these keys.
 
-    start: Uncertain[int] = Field(description="The first year.")
-    ramp_years: Uncertain[int] = Field(_NO_YEARS, description="The years taken to reach full strength.")
-    pause: Uncertain[int] | None = Field(None, description="The first year of a gap.")
-    pause_years: Uncertain[int] | None = Field(None, description="The length of that gap.")
-    stop: Uncertain[int] | None = Field(None, description="The first year with less.")
-    phase_out_years: Uncertain[int] = Field(
-        _NO_YEARS, description="The years over which it then falls evenly."
-    )
-    season: Annotated[Text, AfterValidator(_known_season)] | None = Field(
-        None,
-        description='The months into which each year\'s Tg are packed, as "MAM" or "Apr". "spring", '
-        '"summer", "autumn" and "winter" are each hemisphere\'s own, and the north\'s on the equator.',
-    )
-    altitude: float | None = Field(
-        None, description="In km: 12.3 to 22, and within 30° of the equator 20 to 22. By default, about 21."
-    )
+    Any number but the limits, shares, altitude and month may be a range, as `{ between = [2060, 2080] }`,
+    from which each member draws evenly.
+
+    Attributes
+    ----------
+    start
+        The first year. Required.
+    ramp_years
+        The years taken to reach full strength: 0, or 5 for a controller.
+    pause, pause_years
+        The first year of a gap, and its length.
+    stop, phase_out_years
+        The first year with less, and the years over which it then falls evenly: 0.
+    season
+        The months into which each year's Tg are packed, as `"MAM"` or `"Apr"`. `"spring"`, `"summer"`,
+        `"autumn"` and `"winter"` are each hemisphere's own, and the north's on the equator.
+    altitude
+        In km: 12.3 to 22, and within 30° of the equator 20 to 22. By default, about 21.
+    """
+
+    start: Uncertain[int]
+    ramp_years: Uncertain[int] = _NO_YEARS
+    pause: Uncertain[int] | None = None
+    pause_years: Uncertain[int] | None = None
+    stop: Uncertain[int] | None = None
+    phase_out_years: Uncertain[int] = _NO_YEARS
+    season: Annotated[Text, AfterValidator(_known_season)] | None = None
+    altitude: float | None = None
 
     @model_validator(mode="after")
     def _in_order(self) -> "Actor":
@@ -215,18 +227,25 @@ class Actor(Table):
 
 
 class InjectionSchedule(Actor):
-    """A fixed `injection` or `depth`, or one `pulse`."""
+    """A `schedule` adds a fixed `injection` or `depth`, or one `pulse`. Several actors are a list of them.
 
-    injection: Rates | None = Field(None, description="Tg SO₂ a year at full strength, by latitude.")
-    depth: Uncertain[float] | None = Field(None, description="Global mean optical depth at full strength.")
-    north_south: Uncertain[float] = Field(_ZERO, description="The first Legendre term of that depth.")
-    equator_pole: Uncertain[float] = Field(_ZERO, description="Its second Legendre term.")
-    pulse: Rates | None = Field(
-        None,
-        description="Tg SO₂ by latitude, in one `month` of the year `start`, as from an eruption. No "
-        "controller foresees it, and it is not counted as injection.",
-    )
-    month: int | None = Field(None, ge=1, le=12, description="Of the pulse.")
+    Attributes
+    ----------
+    injection
+        Tg SO₂ a year at full strength, by latitude, as `{ 30S = 5, 15N = 2 }`.
+    depth, north_south, equator_pole
+        Global mean optical depth at full strength, and its first and second Legendre terms.
+    pulse, month
+        Tg SO₂ by latitude, in that month of the year `start`, as from an eruption. No controller foresees it,
+        and it is not counted as injection.
+    """
+
+    injection: Rates | None = None
+    depth: Uncertain[float] | None = None
+    north_south: Uncertain[float] = _ZERO
+    equator_pole: Uncertain[float] = _ZERO
+    pulse: Rates | None = None
+    month: int | None = Field(None, ge=1, le=12)
 
     @model_validator(mode="after")
     def _is_possible(self) -> "InjectionSchedule":
@@ -303,27 +322,36 @@ Metric = Annotated[Literal["global_mean", "north_south", "equator_pole"], KEYWOR
 
 
 class Controller(Actor):
-    """Holds the global mean at `target`, at `warming`, or at that of the pathway that it is to `follow`.
+    """A `controller` chooses each year's injection so as to hold the global mean temperature.
 
-    With `latitudes` it sets Tg SO₂ a year there, and otherwise optical depth.
+    Attributes
+    ----------
+    target, warming
+        The level to hold, in K above 1850–1900 or above the base period: `warming = 0`. Either may move, as
+        `{ 2035 = 1.5, 2100 = 1 }`: straight from one year to the next, and level before and after.
+    follow
+        Another pathway, whose forced temperature takes the place of the base period's.
+    hold
+        `global_mean`, and optionally the gradients `north_south` and `equator_pole`, which are held as in the
+        base period or as in `follow`.
+    latitudes
+        A list, which shares the injection equally unless a gradient is held, or shares such as
+        `{ 15S = 3, 15N = 1 }`. By default 30S, 15S, 15N and 30N if the emulator learned Tg; otherwise it sets
+        optical depth.
+    most_rate, most_depth
+        Its limit: 60 Tg SO₂ a year in all, or a mean optical depth of 1.
     """
 
     hold: Annotated[
         tuple[Metric, ...], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
-    ] = Field(("global_mean",), description="Gradients are held as in the base period, or as in `follow`.")
-    warming: Level = Field(_ZERO, description="In K above the base period, or above the pathway in `follow`.")
-    target: Level | None = Field(
-        None,
-        description="In K above 1850–1900. This and `warming` may move, as { 2035 = 1.5, 2100 = 1 }: "
-        "straight from one year to the next, and level before the first and after the last.",
-    )
-    follow: Text | None = Field(None, description="Another pathway, whose forced global mean is the target.")
-    ramp_years: Uncertain[int] = Field(
-        Uncertain[int](between=(5, 5)), description="The years taken to reach the target."
-    )
-    latitudes: Shares | None = Field(None, description="A list, or a table of their shares.")
-    most_rate: float = Field(_USUAL_MOST_RATE, gt=0, le=GREATEST_RATE, description="In Tg SO₂ a year.")
-    most_depth: float = Field(_USUAL_MOST_DEPTH, gt=0, le=DEEPEST_AEROSOL, description="In optical depth.")
+    ] = ("global_mean",)
+    warming: Level = _ZERO
+    target: Level | None = None
+    follow: Text | None = None
+    ramp_years: Uncertain[int] = Uncertain[int](between=(5, 5))
+    latitudes: Shares | None = None
+    most_rate: float = Field(_USUAL_MOST_RATE, gt=0, le=GREATEST_RATE)
+    most_depth: float = Field(_USUAL_MOST_DEPTH, gt=0, le=DEEPEST_AEROSOL)
 
     @model_validator(mode="after")
     def _has_one_aim(self) -> "Controller":

@@ -50,7 +50,7 @@ class Pathway(Table):
     Attributes
     ----------
     files
-        Runs: paths, folders or patterns.
+        Runs: paths, folders or patterns. They are averaged onto the emulator's grid, or else the reference's.
     emulator
         A saved emulator that is driven by forcing or warming, or a built-in, such as `builtin:world`.
     forcing, warming
@@ -77,7 +77,7 @@ class Pathway(Table):
     climate_models: Texts = ()
     constrain: Text | None = None
     schedule: Annotated[tuple[InjectionSchedule, ...], BeforeValidator(_as_tables)] = Field(
-        (), max_length=MOST_SCHEDULES, description="One table, or a list of them for several actors."
+        (), max_length=MOST_SCHEDULES
     )
     controller: Controller | None = None
     start: Year | None = None
@@ -128,7 +128,15 @@ class Pathway(Table):
 
 
 class StrategySearch(Table):
-    """Try every mix of `latitudes` with the controller of `pathway`."""
+    """The table `[search]` tries every mix of latitudes.
+
+    Attributes
+    ----------
+    pathway
+        The name of a pathway with a controller. Required.
+    latitudes
+        From 2 to 9 of them.
+    """
 
     pathway: Text
     latitudes: Annotated[Shares, Field(min_length=2, max_length=MOST_SEARCHED_LATITUDES)] | None = None

@@ -165,13 +165,16 @@ def fetch(
     sources
         One name or several, such as `"atlas-cmip6"`, `"arise"` or `"countries"`.
     out
-        A folder, which is also the cache.
+        A folder, which is also the cache, so a finished fetch repeats offline. A file takes its name only
+        when whole, and is tried five times. `.partial/` and `.listings/` there may be deleted.
     selection
-        Which variables, scenarios, models and members to take.
+        Which variables, scenarios, models and members to take. A member is taken only if it has every
+        variable, in the scenario and in its historical run.
     mirror
         The only server to ask, as `mirror/HOST/PATH`. By default `$CLIMSIGNAL_MIRROR`, if that is set.
+        For a proxy, set `HTTPS_PROXY`.
     overwrite
-        Fetch again what is already there. A file that was changed since moves to `out/kept`.
+        Fetch files and catalogues again. A file that was changed since moves to `out/kept`.
     """
     plan = plan_fetch(sources, out, selection, mirror, overwrite)
     for source in plan.items:

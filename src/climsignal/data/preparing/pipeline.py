@@ -52,19 +52,24 @@ def prepare(
     variables
         All by default.
     annual, season
-        Means of whole years, or of a season such as `"DJF"` or `"Sep"`, weighted by days.
+        Means of whole years, or of a season such as `"DJF"` or `"Sep"`, weighted by days. A missing month
+        makes its year missing. A winter has its January's year.
     base
-        The first and last year of the climatology that is subtracted from each run.
+        The first and last year of the climatology that is subtracted from each run. A run must reach both
+        ends, and a cell have 80 % of the years.
     remove_global_mean
-        Subtract each map's area mean.
+        Subtract the area mean of each map's valid cells.
     only
-        Keep cells that are mostly `"land"` or `"sea"`.
+        Keep cells that are mostly `"land"` or `"sea"`, by `static`, else `sftlf`, else GSHHG's shorelines. A
+        land model's variables keep their coastal cells, weighted by land fraction.
     static
         The model's land fraction, if the data lack it.
     grid
-        The cell size in degrees to regrid to, conservatively.
+        The cell size in degrees to regrid to, conservatively, with edges at the poles and 0° E. Overlaps are
+        exact between latitude-longitude grids, and otherwise sampled.
     regions
-        Take area means over these outlines: a file, `"countries"`, or shapes by name.
+        Take area means over these outlines: a file, `"countries"`, or shapes by name. Valid cells count by
+        their area inside, so use anomalies where the coverage changes.
     least_coverage
         With `grid`, the share of a new cell that must have data.
     years

@@ -148,7 +148,7 @@ class AerosolStage(Part):
     """depth(t, φ) = s(M) Σⱼ gⱼ mⱼ(t) kernelⱼ(month, φ), where τⱼ dmⱼ/dt = qⱼ − mⱼ and M = Σⱼ rⱼ mⱼ.
 
     qⱼ is the injection at source j in Tg SO₂ a year, and τⱼ its aerosol's lifetime. More sulphur makes larger
-    particles, which scatter less for their mass and fall out sooner (Niemeier and Timmreck 2015), so
+    particles, which scatter less for their mass and fall out sooner, which we model as
     s(M) = ((3 + M) / 15)^(exponent − 1), which is one at 12 Tg a year. `altitudes` gives τⱼ, the share rⱼ
     that stays in the stratosphere, and the gain gⱼ.
 

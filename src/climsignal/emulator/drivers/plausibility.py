@@ -15,7 +15,7 @@ from climsignal.runtime.errors import InputError
 _FORCING = (-20.0, 40.0, "That is read as forcing in W m⁻². State its units, or rename the column.")
 _WARMING = (-15.0, 30.0, "That is warming in K above the base period. Subtract the base period's mean.")
 _MOST_RATE, _MOST_DEPTH = 200.0, 3.0
-"""In Tg SO₂ a year at all latitudes together, as in Niemeier and Timmreck (2015); and mean optical depth."""
+"""In Tg SO₂ a year at all latitudes together, and mean optical depth."""
 _RATE = (
     f"That is read as Tg SO₂ a year, from 0 to {_MOST_RATE:g}; no model has been run with more. State other "
     "units in the heading, as in `injection_30N (kt S/yr)`."

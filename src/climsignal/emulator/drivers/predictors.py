@@ -4,9 +4,10 @@ Total forcing is split into greenhouse gases, tropospheric aerosol and natural c
 allows, since each has a pattern and a prior of its own. Two predictors are nonlinear. With F in W m⁻² and
 mean optical depth d,
 
-    greenhouse_squared = F² / 10, which goes straight on past 10 W m⁻²    (Bloch-Johnson et al. 2021)
-    aod_saturation     = d₀ log₂(1 + d / d₀) − d, with d₀ = 0.15           (Niemeier and Timmreck 2015)
+    greenhouse_squared = F² / 10, which goes straight on past 10 W m⁻²
+    aod_saturation     = d₀ log₂(1 + d / d₀) − d, with d₀ = 0.15
 
+The second is our own form, by which the runs can correct how fast the cooling saturates.
 A global mean temperature T has the same square, with F = 2 T.
 """
 

@@ -33,9 +33,10 @@ _MOST_MAP_VALUES, _VALUES_A_TILE = 2**25, 2**18
 class InternalVariability(Part):
     """A Gaussian copula (Sklar 1959): z(t) = gain(s) [y(t) P(s) + r(t)], where s is the step of the year.
 
-    y holds the modes, and P their maps. r is a cyclostationary AR(1) process in each place, as in MESMER
-    (Beusch et al. 2020), whose innovations are correlated across places. A place is a variable in a cell.
-    The last is the total of rain, which keeps its own units.
+    y holds the modes, in a cyclostationary linear inverse model (Shin et al. 2021,
+    doi:10.1175/JCLI-D-20-0291.1), and P their maps. r is a cyclostationary AR(1) process in each place (Nath
+    et al. 2022, doi:10.5194/esd-13-851-2022), whose innovations are correlated across places. A place is a
+    variable in a cell. The last is the total of rain, which keeps its own units.
     """
 
     modes: Modes

@@ -49,15 +49,19 @@ def extract(
     ----------
     runs
         Two or more climate model runs with all forcings, monthly or annual, as paths or xarray objects.
-        Runs whose scenario is natural forcing alone, such as `hist-nat`, are taken as `natural`.
+        Runs whose scenario is natural forcing alone, such as `hist-nat`, are taken as `natural`. Scores take
+        three runs. A record's own model, or a lone model's member, is left out of its training.
     observations
-        The records, or a list of them. Each simulation is treated alone, on the cells of `runs`.
+        The records, or a list of them. Each simulation is treated alone, on the cells of `runs`, with which
+        it must share 20 years.
     variables
         The one variable to use. Needed if `runs` holds several.
     season
         Such as `"JJA"`, in place of the annual mean.
     scenario
-        The scenario of `runs` to learn from. By default the record's own, or the one with most runs.
+        The scenario of `runs` to learn from. By default the record's own, or the one with most runs. It is
+        needed if there are several and the record passes 2030, or to learn from runs that lack some
+        forcings, such as `hist-GHG`.
     natural
         Runs with natural forcing alone. They add attribution by optimal fingerprinting.
     years
@@ -74,8 +78,10 @@ def extract(
         `forced_NAME(simulation, time, <space>)`, measured from the same zero as the record, with its
         90 % interval in `forced_NAME_lower` and `_upper`; `raw_trend`, `forced_trend` and `internal_trend`
         for each decade; the same of the area mean, as `mean_...`; and the skill on held-out runs,
-        along `estimator`. Natural-only runs add `scaling_factor`, and `attributed(simulation, agent, time)`
-        in the variable's units, as `attribute` gives it.
+        along `estimator`. `measured_as` names that zero, and `scored_against` says whether members or
+        smoothed runs were the truth. Natural-only runs add `scaling_factor`, `attributed_trend`,
+        `residual_p_value`, and `attributed(simulation, agent, time)` in the variable's units, as `attribute`
+        gives it, from 1850–1900 or else from the first 20 years.
     """
     names = [variables] if isinstance(variables, str) else list(variables)
     runs = as_runs(runs, names)
