@@ -5,7 +5,45 @@ use_directory_urls: false  # So that the built pages open from disk.
 exclude_docs: "*.py"
 hooks: [docs/generated_pages.py]
 
-# There is no nav: it follows the folders of docs/, and each page's first heading.
+nav:
+  - Start:
+      - First result: index.md
+      - The built-in emulators: world.md
+  - How to:
+      - how-to/read-data.md
+      - how-to/fetch-data.md
+      - how-to/attribute.md
+      - how-to/date-maps.md
+      - how-to/emulate.md
+      - how-to/emulate-injection.md
+      - how-to/injection-from-arise.md
+      - how-to/assess.md
+      - how-to/figures.md
+  - Methods:
+      - methods/attribution.md
+      - methods/dating.md
+      - methods/response.md
+      - methods/injection.md
+      - methods/variability.md
+      - methods/paper-networks.md
+      - methods/assessment.md
+  - Validation:
+      - validation/attribution.md
+      - validation/dating.md
+      - validation/emulator.md
+      - validation/assessment.md
+      - performance.md
+  - Reference:
+      - Command line: reference/command-line.md
+      - Python: reference/python.md
+      - reference/study.md
+      - reference/input-data.md
+      - reference/tables.md
+      - reference/results.md
+      - reference/evaluation.md
+      - reference/synthetic-earth.md
+      - reference/architecture.md
+
 theme:
   name: readthedocs
   highlightjs: false

@@ -1,4 +1,4 @@
-"""`python -m benchmarks.world [PART...]`: the figures of docs/validation/world.md."""
+"""`python -m benchmarks.world [PART...]`: the figures of docs/world.md."""
 
 import sys
 from functools import cache, partial

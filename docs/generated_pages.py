@@ -1,5 +1,10 @@
-"""An MkDocs hook that writes the reference pages of the Python API and the command line."""
+"""An MkDocs hook that writes the reference pages of the Python API, the command line and a study's keys."""
 
+import inspect
+import pkgutil
+import re
+
+import griffe
 import typer
 from mkdocs.structure.files import File
 from typer.cli import get_docs_for_click
@@ -12,6 +17,20 @@ def on_files(files, config):
     for path, text in {"reference/python.md": _python(), "reference/command-line.md": _commands()}.items():
         files.append(File.generated(config, path, content=text))
     return files
+
+
+def on_page_markdown(markdown, **_):
+    """A study's tables are TOML, so mkdocstrings' Python types would only confuse their readers."""
+    return re.sub(r"^::: (climsignal\.assessment\.study\.\S+)$", _keys, markdown, flags=re.MULTILINE)
+
+
+def _keys(directive: re.Match) -> str:
+    docstring = griffe.Docstring(inspect.getdoc(pkgutil.resolve_name(directive[1])))
+    lead, keys = docstring.parse("numpy", warnings=False)
+    rows = (
+        f"| `{key.name.replace(', ', '`, `')}` | {' '.join(key.description.split())} |" for key in keys.value
+    )
+    return "\n".join([lead.value, "", "| Key | Meaning |", "|---|---|", *rows])
 
 
 def _python() -> str:
