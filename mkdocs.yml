@@ -9,6 +9,7 @@ nav:
   - Start:
       - First result: index.md
       - The built-in emulators: world.md
+      - how-to/explore.md
   - How to:
       - how-to/read-data.md
       - how-to/fetch-data.md
