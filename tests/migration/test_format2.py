@@ -8,7 +8,8 @@ import pytest
 import torch
 import xarray as xr
 
-from climsignal import Emulator, Indicator
+from climsignal import Emulator, Indicator, InputError
+from climsignal.runtime.notices import collect_notices
 from tests.migration.format2 import ARCHIVE, CASES, NETWORKS, RECIPES, emulator_answers, indicator_answers
 
 STATISTICAL = [case for case in CASES if case not in NETWORKS]
@@ -74,6 +75,16 @@ def test_the_members_of_a_seed_are_the_same(compare, case):
 def test_the_papers_networks_give_the_same_fields(compare, case):
     for answer in compare(case, "mean"):  # The mean of `fcnn` is over draws of its dropout.
         assert_same(*answer, share=1e-4 if case == "gcnn" else 0.01)
+
+
+def test_a_gcnn_saved_without_noise_is_its_own_mean_and_says_so(saved):
+    emulator, table = Emulator.load(saved / "gcnn", "cpu"), saved / "forcing.csv"
+    with collect_notices() as notices:
+        members = emulator.step(emulator.start(table, "high", 2040, 2))["tas"]
+    expected = emulator.step_expected(emulator.start(table, "high", 2040))["tas"]
+    assert (members == expected).all() and "members are all the same" in str(notices)
+    with pytest.raises(InputError, match="Fit it again"):
+        emulator.forced_response(table, "high", (2040, 2041))
 
 
 def test_related_climate_models_share_a_weight(saved):

@@ -7,6 +7,7 @@ import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from climsignal import assess
 from climsignal.data.preparing import annual_mean
 from climsignal.emulator.emulator import Emulator
 from climsignal.emulator.networks import training
@@ -153,6 +154,31 @@ def test_paired_members_share_their_variability(forced, forcing):
     alone = forced.run(forcing, "sai-steps", (2045, 2045), 3, paired=True)["tas"].values
     np.testing.assert_allclose(cool, alone.reshape(cool.shape), atol=1e-4)
     assert (warm - cool).mean() > 0.5 and (warm - cool).std(0).max() < 0.02 * warm.std(0).mean()
+
+
+def test_a_study_with_a_controller_finds_the_warming_that_the_earth_has(forced, earth, forcing):
+    emulated = {"emulator": "model", "forcing": "forcing", "scenario": "high"}
+    goal = {
+        "name": "warming",
+        "variable": "tas",
+        "period": [2050, 2059],
+        "threshold": "change",
+        "fails_above": 1,
+    }
+    study = {
+        "years": [2025, 2059],
+        "base": [2025, 2034],
+        "members": 8,
+        "reference": "unchecked",
+        "pathway": [
+            {"name": "unchecked", **emulated},
+            {"name": "held", **emulated, "controller": {"start": 2035}},
+        ],
+        "goal": [goal],
+    }
+    ours, truth = (assess(study, {"model": model, "forcing": forcing})["margin"] for model in (forced, earth))
+    np.testing.assert_allclose(ours.mean("member"), truth.mean("member"), atol=0.15)
+    assert np.ptp(ours.mean("member").values) > 0.5 and (ours.std("member") > 0.01).all()
 
 
 def test_the_driver_is_time_only_without_a_table(simulate, forcing):

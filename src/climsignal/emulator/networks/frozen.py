@@ -19,7 +19,7 @@ from climsignal.emulator.networks.unet import POOLINGS, GraphUNet
 from climsignal.runtime.errors import InputError
 
 _BLOCK_ELEMENTS_PER_THREAD = 2**16
-_FEWEST_BLOCK_ROWS = 256
+_FEWEST_BLOCK_ROWS = 1024
 # Interpolating a channel costs about as much as this many multiplications in a matrix product.
 _INTERPOLATION_COST = 100
 # Cells times features in a group of maps that go through the network together.
@@ -56,7 +56,7 @@ class _Convolution:
             wanted = max(
                 _FEWEST_BLOCK_ROWS, torch.get_num_threads() * _BLOCK_ELEMENTS_PER_THREAD // self.width
             )
-            size = min(rows, max(1, wanted // batch) * batch)
+            size = batch * math.ceil(nodes / max(1, round(rows / wanted)))
         self.blocks = [slice(first, min(first + size, rows)) for first in range(0, rows, size)]
         senders = (senders[:, :, None] * batch + torch.arange(batch, device=device)).flatten(1)
         self.senders = [senders[:, block].flatten() for block in self.blocks]

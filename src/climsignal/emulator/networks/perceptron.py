@@ -14,7 +14,7 @@ from climsignal.learning.device import batch_size
 PAPER_UNITS = 1000
 LAYERS = 4
 _LEAST_MOMENTUM = 0.05
-_BLOCK_ELEMENTS = {"cpu": 2**20, "cuda": 2**27}
+_BLOCK_ELEMENTS = {"cpu": 2**22, "cuda": 2**27}
 
 
 class ReferenceBatchNorm(nn.BatchNorm1d):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 from zlib import crc32
 
@@ -56,7 +57,7 @@ class Scaling(Part):
         variance += (variance.mean(0) - variance) * _PRIOR_SAMPLES / (_PRIOR_SAMPLES + data.year_count)
         return cls(variance.sqrt(), headroom, bounds, torch.from_numpy(data.layout.weights).to(device))
 
-    @property
+    @cached_property
     def typical_spread(self) -> Tensor:
         """(variable, 1). A field that never varies has no unit of its own, and any will do."""
         typical = self._area_mean(self.spread.square().mean(0)).sqrt()

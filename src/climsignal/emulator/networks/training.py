@@ -101,7 +101,8 @@ class MonthStream:
     def _read(self, run: Run, first: int, last: int) -> Tensor:
         """The fields and the response, from the December before these years. NaN if the run has none."""
         start = max(first - 1, run.first_year)
-        mean = mean_along(self._response, run.part(start, last)).flatten(0, 1)
+        with torch.autocast("cuda", enabled=False):  # Pieces are read in the midst of training.
+            mean = mean_along(self._response, run.part(start, last)).flatten(0, 1)
         both = torch.stack([torch.from_numpy(self.data.read(run, start, last)).to(mean.device), mean])
         return both[:, 11:].clone() if start < first else pad(both, (0, 0, 0, 0, 1, 0), value=torch.nan)
 
