@@ -189,7 +189,12 @@ def test_the_first_screen_tells_a_stop_and_says_if_the_goals_end_before_it(study
     results = assess(study({}, stop, goals=[{"fails_above": 1, "period": [2035, 2044]}]), given)
     report = assessment_report(results)
     assert "after the cut in “p1”, from 2045, global temperature changes by +" in report.answer
-    assert "The years judged for “g0” end before the steepest warming" in report.finding
+    assert (
+        "used for “g0” end before the steepest warming" in report.finding
+        and "at the end" not in report.finding
+    )
+    early = assessment_report(results.assign_attrs(compared="2035–2044")).finding
+    assert "“g0”, and for the maps of change end before" in early and "Global warming at the end" in early
     assert results.climsignal.plot("termination").axes[0].get_xlim() == (2030, results["year"].values[-1])
 
     # As version 0.2 saved it.

@@ -177,7 +177,7 @@ def _model_bars(scores: xr.Dataset) -> Figure:
         if np.isfinite(level):
             style = ":" if baseline == "persistence" else "--"
             ax.axvline(level, color="black", linestyle=style, label=baseline.replace("_", " ").capitalize())
-        ax.set(xlabel=_with_units(scores, name), title=title if name == variables[0] else "")
+        ax.set(xlabel=_with_units(scores, name), title=title)
         ax.locator_params(axis="x", nbins=4)
         ax.yaxis.set_inverted(True)
         ax.grid(False, axis="y")

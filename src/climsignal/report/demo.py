@@ -25,20 +25,20 @@ def demo_report(parts: Mapping[str, Report]) -> Report:
         report.link(link, name)
 
     report.section(
-        "1. Where does forced change show?",
+        "Where does forced change show?",
         "A network learns to tell the year from a single temperature map. Where it looks is where change can "
         "be told from internal variability and from the models' differences.",
     )
     retell("indicator", ("dating", "relevance-tas"), "The indicator's full report")
     report.section(
-        "2. What would the model do?",
+        "What would the model do?",
         "An emulator learns one of those models from scenarios with and without aerosol.",
     )
     retell("emulator", ("area-means",), "The emulator's training report")
     report.paragraphs("It then meets a sudden end to injection, which it has not seen.")
     retell("evaluation", ("area-means", "ensemble-scores"), "The emulator's full evaluation")
     report.section(
-        "3. Would an intervention meet its goals?",
+        "Would an intervention meet its goals?",
         "The emulator draws members of three pathways, and the indicator dates their maps. To change the "
         "study, edit study.toml in this folder and run climsignal assess.",
     )
@@ -48,7 +48,7 @@ def demo_report(parts: Mapping[str, Report]) -> Report:
         "The full assessment",
     )
     report.section(
-        "4. And in real climate models?",
+        "And in real climate models?",
         "Everything on this page is synthetic. The demo ends with a study that is not, and so has a "
         "page of its own: what holding 1.5 K takes in builtin:world, and what it does by country. To change "
         "it, edit injection-study.toml in this folder.",

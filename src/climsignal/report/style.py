@@ -24,6 +24,7 @@ _SCENARIO_COLOURS = {
     **{"historical": 6, "SSP1-1.9": 5, "SSP1-2.6": 0, "SSP2-4.5": 4, "SSP3-7.0": 1, "SSP5-8.5": 7},
     **{"SSP4-3.4": 2, "SSP4-6.0": 8, "SSP5-3.4-OS": 3, "RCP2.6": 0, "RCP4.5": 5, "RCP6.0": 4, "RCP8.5": 1},
 }
+_ALIKE = {0: 5, 5: 0, 1: 4, 4: 1}
 GREY = "#8C8C8C"
 COLOUR_MAPS: dict[str, Colormap] = {
     "change": matplotlib.colormaps["RdBu_r"],
@@ -76,7 +77,11 @@ def scenario_colours(names: Iterable[str], in_order: bool = False) -> dict[str, 
         if (wanted := fixed[name]) is None:
             wanted = 0 if in_order else zlib.crc32(name.encode())
         choices = [(wanted + step) % len(COLOURS) for step in range(len(COLOURS))]
-        places[name] = min(choices, key=list(places.values()).count)
+        taken = list(places.values())
+        alike = [_ALIKE.get(place) for place in fixed.values() if place is not None and fixed[name] is None]
+        places[name] = min(
+            (taken.count(place), place in alike, step, place) for step, place in enumerate(choices)
+        )[-1]
     return {name: COLOURS[places[name]] for name in names}
 
 

@@ -97,7 +97,7 @@ def course_panels(results: xr.Dataset) -> list[tuple[str, str, str, dict]]:
     """Variable, title, label and selection of each panel."""
     panels: list[tuple[str, str, str, dict]] = []
     if "global_warming" in results and results["global_warming"].notnull().any(["quantile", "year"]).all():
-        panels.append(("global_warming", "Global temperature", "Warming since 1850–1900 (K)", {}))
+        panels.append(("global_warming", "Global temperature", "Above 1850–1900 (K)", {}))
     elif "temperature" in results:
         label = f"Change from {results.attrs['base']} (K)"
         panels.append(("temperature", "Global temperature", label, {"metric": "global_mean"}))
@@ -110,7 +110,7 @@ def course_panels(results: xr.Dataset) -> list[tuple[str, str, str, dict]]:
 
 def course_figure(results: xr.Dataset) -> Figure:
     panels = course_panels(results)
-    figure, axes = new_figure(1, len(panels), height=2.6)
+    figure, axes = new_figure(1, len(panels), height=2.6 if has_bands(results) else 4.0)
     for ax, (name, title, label, where) in zip(axes, panels, strict=True):
         _members(ax, results, name, label, **where)
         ax.set_title(title)

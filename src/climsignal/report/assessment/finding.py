@@ -99,7 +99,7 @@ def clear_changes(results: xr.Dataset) -> tuple[xr.DataArray, xr.DataArray]:
 
 
 def _risks(results: xr.Dataset) -> str:
-    if not (others := other_names(results)):
+    if not other_names(results):
         return ""
     lower, higher = clear_changes(results)
     # Where some region fails in every pathway, only their number tells the pathways apart.
@@ -115,11 +115,11 @@ def _risks(results: xr.Dataset) -> str:
     if clauses:
         return f"Against {reference}, {'; '.join(clauses)}."
     fewest = results["members"].min().item()
-    cause = "" if results["emulated"].all() else f" of {'one run' if fewest == 1 else f'{fewest:,} runs'}"
-    return (
-        f"Any difference in risk between {_pathways(others)} and {reference} lies within the "
-        f"uncertainty{cause}."
-    )
+    text = f"Against {reference}, any difference in risk lies within the uncertainty"
+    if not results["emulated"].all():
+        text += " of one run" if fewest == 1 else f" of {fewest:,} runs"
+    differs = (results["effect_difference_low"] > 0) | (results["effect_difference_high"] < 0)
+    return f"{text}, but the mean clearly differs {_where(differs)}." if differs.any() else f"{text}."
 
 
 def _where(chosen: xr.DataArray) -> str:
@@ -166,12 +166,20 @@ def _before_the_stop(results: xr.Dataset, name: str) -> str:
     """A period that ends before the rebound makes a stop look harmless."""
     year = results["decade_after_stop"].sel(pathway=name).item()
     early = results["goal"].values[results["goal_last_year"].values <= year]
-    if not early.size:
+    uses = [_goals(early)] if early.size else []
+    if compares_before_a_stop(results.sel(pathway=[name])):
+        uses.append("the maps of change")
+    if not uses:
         return ""
     return (
-        f"The years judged for {_goals(early)} end before the steepest warming that follows the cut in "
-        f"{quoted(name)}, from {year:.0f}."
+        f"The years used for {', and for '.join(uses)} end before the steepest warming that follows the cut "
+        f"in {quoted(name)}, from {year:.0f}."
     )
+
+
+def compares_before_a_stop(results: xr.Dataset) -> bool:
+    last = int(results.attrs["compared"].rpartition("–")[2])
+    return "decade_after_stop" in results and bool((results["decade_after_stop"] >= last).any())
 
 
 def termination(results: xr.Dataset, name: str) -> str:

@@ -4,7 +4,7 @@ import numpy as np
 import xarray as xr
 
 from climsignal.report.assessment.charts import pathway_colours
-from climsignal.report.assessment.finding import clear_changes
+from climsignal.report.assessment.finding import clear_changes, compares_before_a_stop
 from climsignal.report.assessment.wording import (
     RATE_UNITS,
     amount_text,
@@ -17,6 +17,7 @@ from climsignal.report.assessment.wording import (
 from climsignal.report.page import Grid, GridCell, GridRow, Report
 
 _ENDINGS = ("", "_low", "_high")
+_LAST_YEARS = 10
 
 
 def add_grid(report: Report, results: xr.Dataset) -> None:
@@ -35,7 +36,9 @@ def add_grid(report: Report, results: xr.Dataset) -> None:
         "The members' mean, and the chance of failure (bar).",
         "▼ ▲: clearly below or above the reference's." if (lower | higher).any() else None,
     )
-    report.grid(Grid(colours, [*_warming(results), *rows, *_injection(results)]), caption)
+    report.grid(
+        Grid(colours, [*_warming(results), *_after_a_stop(results), *rows, *_injection(results)]), caption
+    )
 
 
 def _cell(result: xr.Dataset) -> GridCell:
@@ -64,6 +67,18 @@ def _warming(results: xr.Dataset) -> list[GridRow]:
         GridCell([amount_text(*limits_of(one, "warming"), "K")]) for one in _by_pathway(results, "warming")
     ]
     return [GridRow("Global warming", f"{about['compared']} against {about['base']}", cells)]
+
+
+def _after_a_stop(results: xr.Dataset) -> list[GridRow]:
+    """A row for the study's last years, if those that it compares miss a stop."""
+    if not compares_before_a_stop(results):
+        return []
+    last = results["temperature"].sel(metric="global_mean", quantile=0.5).tail(year=_LAST_YEARS)
+    cells = [GridCell([amount_text(value, np.nan, np.nan, "K")]) for value in last.mean("year").values]
+    label = (
+        f"The median of {last['year'].values[0]}–{last['year'].values[-1]} against {results.attrs['base']}"
+    )
+    return [GridRow("Global warming at the end", label, cells)]
 
 
 def _injection(results: xr.Dataset) -> list[GridRow]:

@@ -55,6 +55,7 @@ def _from_version_0_2(results: xr.Dataset) -> xr.Dataset:
     blanks |= {"goal_regions": goals, "pathway_caveats": xr.full_like(pathways, "", str)}
     blanks |= {"decade_after_stop": pathways * np.nan}
     blanks |= dict.fromkeys(("unclear", "unclear_worse", "unnoticeable"), results["better_off"] * np.nan)
+    blanks["effect_difference_agreement"] = results["effect"] * np.nan
     if "level" in results.dims:
         blanks["level_passed_before"] = 0 * results["level_chance"]
     return results.assign(blanks).drop_dims("strategy", errors="ignore")

@@ -154,7 +154,7 @@ def _bars(results: xr.Dataset, quantity: str) -> Figure:
     count = results.sizes["simulation"]
     figure, axes = grid_figure(count, 2, height=3.6, sharey=True)
     names, colours = zip(("Observed", GREY), *(_AGENTS[a] for a in results["agent"].values), strict=True)
-    names = names if count == 1 else tuple("\n".join(name.rsplit(" ", 1)) for name in names)
+    names = tuple("\n".join(name.rsplit(" ", 1)) for name in names)
     for row, ax in enumerate(axes):
         record, places = results.isel(simulation=row), np.arange(len(names))
         best, lower, upper = (record[f"period_attributed{edge}"].values for edge in _EDGES)
