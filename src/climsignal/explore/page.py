@@ -26,6 +26,8 @@ from climsignal.runtime.errors import InputError
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("climsignal.explore"), autoescape=True, trim_blocks=True, lstrip_blocks=True
 )
+# Drawing more members at once would take the processor from the browser.
+_SECONDS_TO_PAINT = 0.2
 _OPTIONS = {
     "latitudes": {name: "0°" if name == "0N" else name for name in LATITUDES},
     "injection_seasons": {"annual": "All year", "DJF": "Dec–Feb", "MAM": "Mar–May"}
@@ -105,7 +107,8 @@ class Page:
             if view:
                 shown = asyncio.Event()
                 self._document.add_next_tick_callback(partial(self._show, view, number, state, shown))
-                await shown.wait()  # Drawing more members would slow this down.
+                await shown.wait()
+                await asyncio.sleep(_SECONDS_TO_PAINT)
 
     def _show(self, view: View, number: int, state: str, shown: asyncio.Event) -> None:
         shown.set()

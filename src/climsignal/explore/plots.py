@@ -21,7 +21,7 @@ models: Any = bokeh.models  # Its type stubs refuse calls that its documentation
 CHARTS = ("warming", "injection", "place")
 _MAPS = 3
 _SHADES = 17  # Odd, so that zero has a shade of its own.
-_PIXELS_A_DOT = 11
+_PIXELS_A_DOT, _DOT_LENGTH = 6, 0.003
 _OUTLINE_DEGREES = 0.25
 _INK, _FAINT, _GRID = "#1c2530", "#566370", "#e6eaee"
 _LINES = ("low", "median", "high", "solid", "dotted")
@@ -39,7 +39,7 @@ class Geography:
     def __init__(self, offer: Offer) -> None:
         cells, outlines = offer.cells, country_outlines()
         self.projection = projection = canvas.projection_for(cells)
-        self.pixels = canvas.cell_of_each_pixel(cells, projection, outlines)
+        self.pixels = canvas.cell_of_each_pixel(cells, projection, outlines)[::2, ::2]
         left, right, bottom, top = projection.extent
         step = _PIXELS_A_DOT
         rows, columns = np.nonzero(self.pixels[step // 2 :: step, step // 2 :: step] >= 0)
@@ -50,6 +50,7 @@ class Geography:
         self.dot_cells = np.r_[self.pixels[rows, columns], self.symbols]
         self.dot_x = np.r_[left + (columns + 0.5) * (right - left) / self.pixels.shape[1], self.symbol_x]
         self.dot_y = np.r_[bottom + (rows + 0.5) * (top - bottom) / len(self.pixels), self.symbol_y]
+        self._dot = np.array([-0.5, 0.5, np.nan]) * _DOT_LENGTH * (right - left)
         parts, owners = shapely.get_parts(
             shapely.simplify(list(outlines.values()), _OUTLINE_DEGREES), return_index=True
         )
@@ -63,6 +64,11 @@ class Geography:
         )
         self.names = np.array(list(outlines))[owners[order]].tolist()
         self.xs, self.ys = ([np.ascontiguousarray(one[axis]) for one in corners] for axis in (0, 1))
+
+    def dots(self, marked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """x and y of one broken line through the (cell,) `marked`, which is drawn faster than markers."""
+        x, y = (values[marked[self.dot_cells], None] for values in (self.dot_x, self.dot_y))
+        return (x + self._dot).ravel().astype(np.float32), (y + 0 * self._dot).ravel().astype(np.float32)
 
 
 class Plots:
@@ -83,10 +89,8 @@ class Plots:
         )
         self._chosen = models.ColumnDataSource({"xs": [], "ys": []})
         self._place = ""
-        self._images, self._dots, self._symbols = (
-            models.ColumnDataSource({name: [] for name in ("x", "y", *map(str, range(_MAPS)))})
-            for _ in range(3)
-        )
+        self._maps = models.ColumnDataSource({f"{part}{n}": [] for part in ("image", "x", "y") for n in range(_MAPS)})
+        self._symbols = models.ColumnDataSource({name: [] for name in ("x", "y", *map(str, range(_MAPS)))})
         # An image holds each pixel's shade, and one more for no value.
         self._colours = models.LinearColorMapper(palette=["white"], low=-0.5, high=_SHADES - 0.5)
         self._colours.high_color = "#00000000"
@@ -95,16 +99,16 @@ class Plots:
     def show(self, view: View, series: Mapping[str, wording.Series], maps: list[wording.Map]) -> None:
         self._show_series(view, series)
         geography, limit, cells = self._geography, wording.scale_limit(maps), self._offer.cells
-        images, dots, symbols = {}, {}, {}
+        data, symbols = {}, {}
         for number in range(_MAPS):
             shown = maps[min(number, len(maps) - 1)]
             shades = np.floor((cells.stack(shown.values) / limit + 1) / 2 * _SHADES).clip(0, _SHADES - 1)
             shades = np.append(np.nan_to_num(shades, nan=_SHADES), _SHADES).astype(np.uint8)
-            unclear = cells.stack(shown.unclear)[geography.dot_cells]
-            images[str(number)], symbols[str(number)] = [shades[geography.pixels]], shades[geography.symbols]
-            dots[str(number)] = np.where(unclear, geography.dot_y, np.nan).astype(np.float32)
+            x, y = geography.dots(cells.stack(shown.unclear))
+            data |= {f"image{number}": [shades[geography.pixels]], f"x{number}": [x], f"y{number}": [y]}
+            symbols[str(number)] = shades[geography.symbols]
         self._colours.palette = palette(view)
-        self._images.data, self._dots.data = images, {"x": geography.dot_x.astype(np.float32), **dots}
+        _update(self._maps, data)
         if len(geography.symbols):
             self._symbols.data = {"x": geography.symbol_x, "y": geography.symbol_y, **symbols}
         if view.choices.place != self._place:
@@ -120,8 +124,7 @@ class Plots:
         for role, source in self._series.items():
             pathway = view.pathways[0] if role == WITHOUT else role
             if pathway not in view.pathways:
-                if len(source.data["year"]):
-                    source.data = self._nothing
+                _update(source, self._nothing)
                 continue
             data: dict[str, Any] = {"year": years}
             outside = wording.is_extrapolated(view, pathway)
@@ -134,7 +137,7 @@ class Plots:
                 lines = zip(_LINES, (low, median, high, solid, dotted), strict=True)
                 data |= {f"{chart}_{name}": values for name, values in lines}
             first = wording.first_own_year(view, pathway) - years[0]
-            source.data = {name: values[first:] for name, values in data.items()}
+            _update(source, {name: values[first:] for name, values in data.items()})
         for box in self._periods:
             box.update(left=view.study["compare"][0], right=view.study["compare"][1], visible=True)
 
@@ -181,15 +184,15 @@ class Plots:
             models.Range1d(bottom - margin, top + margin),
         )
         place = {"x": left, "y": bottom, "dw": right - left, "dh": top - bottom}
-        plot.add_glyph(self._images, models.Image(image=column, color_mapper=self._colours, **place))
+        plot.add_glyph(self._maps, models.Image(image=f"image{number}", color_mapper=self._colours, **place))
         edge = models.ColumnDataSource(dict(zip("xy", projection.border.T.copy(), strict=True)))
         plot.add_glyph(edge, models.Line(x="x", y="y", line_color=_FAINT, line_width=0.6))
+        # An overlay is not painted again when the data beneath it change.
         outlines = models.Patches(xs="xs", ys="ys", fill_color=None, line_color=_INK, line_width=0.35)
-        countries = plot.add_glyph(self.countries, outlines, nonselection_glyph=None, selection_glyph=None)
+        countries = plot.add_glyph(self.countries, outlines, nonselection_glyph=None, selection_glyph=None, level="overlay")
         fill = {"field": column, "transform": self._colours}
         plot.add_glyph(self._symbols, models.Scatter(x="x", y="y", size=13, fill_color=fill, line_width=0.4))
-        dot = models.Scatter(x="x", y=column, marker="square", size=1.1, fill_color="#333", line_color=None)
-        plot.add_glyph(self._dots, dot)
+        plot.add_glyph(self._maps, models.MultiLine(xs=f"x{number}", ys=f"y{number}", line_color="#333"))
         plot.add_glyph(self._chosen, models.MultiLine(xs="xs", ys="ys", line_color="black", line_width=1.6))
         if self._offer.has_countries:
             hover = models.HoverTool(renderers=[countries], tooltips="@name", point_policy="follow_mouse")
@@ -208,3 +211,9 @@ def _plot(name: str, x: models.Range, y: models.Range) -> models.Plot:
         min_border=0,
         context_menu=None,
     )
+
+
+def _update(source: models.ColumnDataSource, data: dict[str, Any]) -> None:
+    """Bokeh would send data that hold a NaN again, changed or not."""
+    if not all(np.array_equal(source.data[name], values, equal_nan=True) for name, values in data.items()):
+        source.data = data
