@@ -37,8 +37,9 @@ CHANGES = {
 }
 _PAINTED = """async (states) => {
   const frame = () => new Promise(requestAnimationFrame), status = document.getElementById("status")
-  while (!states.includes(status.dataset.state)) await frame()
-  await frame(); await frame()
+  const change = () => new Promise((done) => new MutationObserver(done).observe(status, {attributes: true}))
+  while (!states.includes(status.dataset.state)) await change()
+  await frame(); await frame()  // Bokeh paints in the first.
   return [status.dataset.state, (performance.now() - window.changed) / 1000]
 }"""
 _CHANGE = """([selector, value]) => {

@@ -90,7 +90,7 @@ def open_tab(browser, explorer):
 
 def test_each_control_of_the_pathway_moves_the_view_as_it_should(open_tab):
     tab = open_tab()
-    assert tab.numbers("warming")["With injection"] == pytest.approx(1.5, abs=0.11)
+    assert tab.complete().numbers("warming")["With injection"] == pytest.approx(1.5, abs=0.11)
     assert tab.numbers("warming")["No injection"] > 1.8
 
     def rate():
@@ -146,7 +146,7 @@ def test_the_view_follows_its_controls_a_click_and_the_keyboard(open_tab):
     tab.page.keyboard.press("Tab")
     tab.page.keyboard.press("ArrowRight")
     assert tab.drawn().address["rate"] == "10.5"
-    assert "of 50 members" in tab.set(members=50).page.inner_text("#status")
+    assert "50 members" in tab.set(members=50).page.inner_text("#status")
 
     tab.page.set_viewport_size({"width": 400, "height": 800})
     tab.page.wait_for_function("document.documentElement.scrollWidth <= 400")

@@ -19,6 +19,7 @@ from climsignal.assessment.study.region import Region
 from climsignal.data.facts import VariableFacts
 from climsignal.runtime.errors import InputError
 from climsignal.runtime.notices import notify
+from climsignal.runtime.slicing import slices
 
 # A yearly or seasonal mean is never outside these, so such a threshold is in other units.
 _POSSIBLE = {
@@ -29,6 +30,7 @@ _POSSIBLE = {
 # As a flux in kg m-2 s-1 this is 43 mm/day. In mm/day it is less than a model resolves.
 _LEAST_RAIN = 5e-4
 _FAR_FROM_RAIN = 10
+_VALUES_IN_CACHE = 2**18
 
 
 class Verdicts(NamedTuple):
@@ -54,8 +56,8 @@ def margins(
     is_global, shares = "cell" not in base.dims, weights.values
     first = int(index["year"][0])
     period = slice(goal.period[0] - first, goal.period[1] + 1 - first)
-    cells = by_step(_in_cells(index, weights))
-    base_cells = base.values.reshape(-1, 1, 1, 1) if is_global else by_step(_in_cells(base, weights))
+    cells = _in_cells(index, weights)
+    base_cells = base.values.reshape(-1, 1, 1, 1) if is_global else _in_cells(base, weights)
     by_cell = None
     if goal.is_local or (in_full and not is_global):
         by_cell = judge(goal, cells[:, period], base_cells)
@@ -89,8 +91,11 @@ def margins(
     return xr.Dataset(found, coords | {"year": index["year"].variable})
 
 
-def _in_cells(index: xr.DataArray, weights: xr.DataArray) -> xr.DataArray:
-    return index if index.sizes["cell"] == weights.sizes["cell"] else index.sel(cell=weights["cell"].values)
+def _in_cells(index: xr.DataArray, weights: xr.DataArray) -> np.ndarray:
+    if index.sizes["cell"] == weights.sizes["cell"]:
+        return by_step(index)
+    # Unlike `sel`, `take` keeps each map together in memory.
+    return by_step(index).take(index.get_index("cell").get_indexer(weights["cell"].values), axis=-1)
 
 
 def judge(goal: Goal, period: np.ndarray, base: np.ndarray) -> Verdicts:
@@ -184,7 +189,8 @@ def regional_means(maps: np.ndarray, weights: np.ndarray, least_cover: float = 0
     flat = maps.reshape(-1, maps.shape[-1])
     # Single precision would lose the last digits of a temperature in K, so one map is taken out first.
     first, single = np.nan_to_num(flat[:1]), weights.astype(flat.dtype)
-    means = (flat - first) @ single + first @ weights
+    pieces = slices(len(flat) or 1, max(_VALUES_IN_CACHE // flat.shape[1], 32))
+    means = np.concatenate([(flat[rows] - first) @ single for rows in pieces]) + first @ weights
     if (gaps := np.isnan(means).any(axis=1)).any():
         present = np.isfinite(flat[gaps])
         cover = present @ np.abs(weights) / np.abs(weights).sum(axis=0).clip(min=1e-30)

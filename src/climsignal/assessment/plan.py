@@ -253,7 +253,9 @@ def _land(study: Study, pathways: Sequence[OpenPathway], inputs: StudyInputs) ->
     for opened in pathways:
         if opened.land is not None:
             return opened.land
-    return land_fraction(cells)
+    if (key := ("land", cells.lat.tobytes(), cells.lon.tobytes())) not in inputs.prepared:
+        inputs.prepared[key] = land_fraction(cells)
+    return inputs.prepared[key]
 
 
 def _has_global_mean(source: Source, study: Study) -> bool:

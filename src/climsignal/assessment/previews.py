@@ -24,7 +24,8 @@ from climsignal.assessment.simulation import Simulation
 from climsignal.assessment.sources import Request
 from climsignal.assessment.study.study import Study
 
-FIRST_MEMBERS = 4
+# The first members number this many divided by the variables, which takes about a quarter of a second.
+_FIRST_FIELDS = 4
 _LATER_MEMBERS = 24
 _MOST_KEPT_BYTES = 2**29
 _MOST_KEPT_VARIABILITY = 2
@@ -53,7 +54,8 @@ class Previews:
             yield _summary(plan, draw_all(plan, None, None))
             return
         members = first.members[: plan.reference.members_in_full]
-        batches = np.split(members, range(FIRST_MEMBERS, len(members), _LATER_MEMBERS))
+        count = max(_FIRST_FIELDS // len({diagnostic.variable for diagnostic in plan.diagnostics(True)}), 2)
+        batches = np.split(members, range(count, len(members), _LATER_MEMBERS))
         rows: list[list[xr.Dataset]] = [[] for _ in plan.pathways]
         self._take_kept(plan, batches, rows)
         while True:

@@ -178,7 +178,9 @@ class Engine:
             standard = sorted(name for name in standard_table().frame["scenario"].unique() if "ssp" in name)
             self._scenarios |= {name: scenario_name(name) for name in standard}
         self._defaults = self.offer.defaults | {"scenario": usual}
-        if self._has_first_views:  # The page takes about as long to load as this takes.
+        if len(emulator.models) > 1:
+            self._defaults["members"] = 20
+        if self._has_first_views and usual:  # The page takes about as long to load as this takes.
             self._worker.submit(next, filter(None, self._views(self.read(""))))
 
     def close(self) -> None:

@@ -10,6 +10,7 @@ from climsignal.explore import wording
 from climsignal.explore.engine import View
 from climsignal.report.finishing import finish, render, wrapped
 from climsignal.report.maps import DOTS_KEY, MapPanel, map_figure
+from climsignal.report.names import with_units
 from climsignal.report.options import figure_options
 from climsignal.report.style import POINTS, add_legend, house_style, new_figure
 
@@ -24,7 +25,7 @@ def figure_png(view: View) -> bytes:
             _chart(ax, view, one)
         limit, outlines = wording.scale_limit(maps), country_outlines()
         colours = "wetness" if view.offer.is_rain(view.choices.variable) else "change"
-        label = f"{wording.quantity(view)}. {wording.scale_label(view)}"
+        label = with_units("Change", wording.units(view))
         boxes = [outlines[view.choices.place]] if view.choices.place in outlines else []
         panels = [
             MapPanel(one.values, one.title, label, colours, (-limit, limit), one.unclear, boxes)
@@ -54,5 +55,6 @@ def _caption(view: View) -> str:
     pathways = [f"{one['name']}: {Pathway.model_validate(one).describe()}." for one in view.study["pathway"]]
     return (
         f"{view.offer.title}, {view.choices.members} members: medians, dotted where the emulator "
-        f"extrapolates, and 5 to 95 %. {DOTS_KEY}. {' '.join(pathways)}"
+        f"extrapolates, and 5 to 95 %. Maps: {wording.quantity(view)}. {wording.scale_label(view)}. "
+        f"{DOTS_KEY}. {' '.join(pathways)}"
     )

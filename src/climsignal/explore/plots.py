@@ -89,7 +89,9 @@ class Plots:
         )
         self._chosen = models.ColumnDataSource({"xs": [], "ys": []})
         self._place = ""
-        self._maps = models.ColumnDataSource({f"{part}{n}": [] for part in ("image", "x", "y") for n in range(_MAPS)})
+        self._maps = models.ColumnDataSource(
+            {f"{part}{n}": [] for part in ("image", "x", "y") for n in range(_MAPS)}
+        )
         self._symbols = models.ColumnDataSource({name: [] for name in ("x", "y", *map(str, range(_MAPS)))})
         # An image holds each pixel's shade, and one more for no value.
         self._colours = models.LinearColorMapper(palette=["white"], low=-0.5, high=_SHADES - 0.5)
@@ -99,7 +101,7 @@ class Plots:
     def show(self, view: View, series: Mapping[str, wording.Series], maps: list[wording.Map]) -> None:
         self._show_series(view, series)
         geography, limit, cells = self._geography, wording.scale_limit(maps), self._offer.cells
-        data, symbols = {}, {}
+        data, symbols = dict[str, Any](), {}
         for number in range(_MAPS):
             shown = maps[min(number, len(maps) - 1)]
             shades = np.floor((cells.stack(shown.values) / limit + 1) / 2 * _SHADES).clip(0, _SHADES - 1)
@@ -189,7 +191,9 @@ class Plots:
         plot.add_glyph(edge, models.Line(x="x", y="y", line_color=_FAINT, line_width=0.6))
         # An overlay is not painted again when the data beneath it change.
         outlines = models.Patches(xs="xs", ys="ys", fill_color=None, line_color=_INK, line_width=0.35)
-        countries = plot.add_glyph(self.countries, outlines, nonselection_glyph=None, selection_glyph=None, level="overlay")
+        countries = plot.add_glyph(
+            self.countries, outlines, nonselection_glyph=None, selection_glyph=None, level="overlay"
+        )
         fill = {"field": column, "transform": self._colours}
         plot.add_glyph(self._symbols, models.Scatter(x="x", y="y", size=13, fill_color=fill, line_width=0.4))
         plot.add_glyph(self._maps, models.MultiLine(xs=f"x{number}", ys=f"y{number}", line_color="#333"))

@@ -126,7 +126,7 @@ class Channel(NamedTuple):
 
     @property
     def by_month(self) -> np.ndarray:
-        return np.isin(_ALL_YEAR, self.months) * 12 / len(self.months)
+        return np.array([12 / len(self.months) if month in self.months else 0.0 for month in _ALL_YEAR])
 
 
 class Actor(Table):

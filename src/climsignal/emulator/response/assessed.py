@@ -199,12 +199,17 @@ class AssessedResponse(Part):
         agents = warming, (x @ response.tropospheric)[..., None].expand_as(warming), departures
         if not aerosol.any():
             return Amplitudes(*agents)
-        cooling, depths = aerosol @ coefficients, torch.tensordot(x, response.depths, 1)
+        cooling, depths = aerosol @ coefficients, _dot(x, response.depths)
         normal = x.new_zeros(1, len(zonal.drying) - 1) if draws is None else draws.zonal
         terms = torch.nn.functional.pad(normal, (1, 0), value=1.0)
         as_even = depths @ (response.depths[:, 0].T @ coefficients)[:, None]
-        shares = as_even[..., 0] @ torch.tensordot(terms, zonal.temperature, 1)
-        rain = depths.flatten(2) @ torch.tensordot(terms, zonal.rain, 1).flatten(1, 2)
+        shares = as_even[..., 0] @ _dot(terms, zonal.temperature)
+        rain = depths.flatten(2) @ _dot(terms, zonal.rain).flatten(1, 2)
         return Amplitudes(
             *agents, cooling, cooling + shares, rain + cooling * (terms @ zonal.drying)[:, None, None]
         )
+
+
+def _dot(left: Tensor, right: Tensor) -> Tensor:
+    """`tensordot` over one axis, with less overhead for a controller's many small steps."""
+    return (left @ right.flatten(1)).view(*left.shape[:-1], *right.shape[1:])
