@@ -44,6 +44,8 @@ def _python() -> str:
 
 def _commands() -> str:
     command = typer.main.get_command(app)
-    return get_docs_for_click(
+    page = get_docs_for_click(
         obj=command, ctx=typer.Context(command), name="climsignal", title="Command line"
     )
+    # Typer cuts each summary in these lists short, and the headings list the commands anyway.
+    return re.sub(r"\*\*Commands\*\*:\n\n(\* .*\n)+", "", page)

@@ -125,19 +125,23 @@ def assess(
         Goals use every member. Of each emulated climate model, regions use 1000, and charts, maps, levels and
         dates 200. Intervals end in `_low` and `_high`.
 
-        - `effect`: the change, trend, count or share, or the number of `each` that fail. `effect_difference`
-          is that minus the reference's.
+        - `effect`: the change, trend, count or share, or the number of `each` that fail, in `effect_units`.
+          `effect_difference` is that minus the reference's.
         - `chance`, `risk_ratio`, `risk_difference`: of failure. `sampling_*` leave out shared errors.
-        - `place_*`, `model_*`, `*_agreement`: by region and by climate model.
+        - `place_*`, `model_*`, `effect_agreement`: by region and by climate model.
         - `statistic`, `threshold`, `margin`: by member. A positive margin fails. `member_number` is the
           number in `emulator run --paired`.
         - `series`, `temperature`, `global_warming`, `injection`, `aerosol`, `date`: yearly quantiles.
           `*_runs` holds the members if there are under 20.
-        - `warming`, `injection_rate`, `injection_mass`, `*rate_after_stop`, `control_miss`: of each pathway.
-        - `cell_*`, `area_affected`, `people_affected`: each goal, cell by cell.
-        - `change`, `harm`, `better_off`, `worse_off`, `unclear`: maps, and their shares of land.
-        - `level_*`: at each warming level. `level_year` is −∞ if it is passed from the start.
-        - `spread_variance*`: of decadal warming, by pathway, model and internal variability.
+        - `warming`, `injection_rate`, `injection_mass`, `mean_rate_after_stop`: of each pathway.
+          `control_miss` is the ensemble mean minus its target, and `rate_after_stop` each member's trend.
+        - `cell_chance`, `cell_risk_ratio`, `cell_risk_is_clear`, `area_affected`, `people_affected`: each
+          goal, cell by cell.
+        - `change`, `change_difference`, `harm`: maps, each with `_is_clear`. `better_off`, `worse_off` and
+          `unclear` are shares of land.
+        - `level_year`, `level_chance`, `level_series`, `level_change`: at each warming level. The year is −∞
+          if it is passed from the start.
+        - `spread_variance`, `spread_variance_map`: of decadal warming, by pathway, model and variability.
         - `looks_like`, `detection_year`, `date_shift`, `dated_*`: from the indicator.
         - `strategy_*`, `confirmed_*`, `extrapolated`, `skill`, `proposal_*`: of emulated pathways.
     """

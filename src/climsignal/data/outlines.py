@@ -43,9 +43,10 @@ def read_outlines(path: str | Path) -> dict[str, shapely.Geometry]:
     ----------
     path
         A GeoJSON file; a shapefile, as its `.shp` or as a `.zip`, in any projection that it declares; or
-        `"countries"` for the built-in countries. The property that best tells features apart names them, and
-        features of one name form one region unless their country differs. Sides are straight in longitude and
-        latitude. One that jumps across the dateline goes the short way, and a ring round a pole encloses it.
+        `"countries"` for the built-in countries. They are named by the property that best tells them apart,
+        such as `acronym`, `name` or `admin`, or else by `id`. Features of one name form one region unless
+        their country differs. Sides are straight in longitude and latitude.
+        One that jumps across the dateline goes the short way, and a ring round a pole encloses it.
     """
     if names_countries(path):
         return country_outlines()

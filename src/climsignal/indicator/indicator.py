@@ -155,6 +155,15 @@ class Indicator:
             By default, eastern China and the north Arabian Sea.
         explain
             Years of the observations, or else of the first run. By default 1985, 1997 and 2015.
+
+        Returns
+        -------
+        xarray.Dataset
+            Beside what `predict` and `detect` give: the composites `lrp`, `lrp_epsilon` and
+            `integrated_gradients`, each with `_agreement`, and their `faithfulness`; `relevance_percentile`
+            and `accurate_count` in the regions; `regression_year` and `regression_coefficient`; `signal`,
+            `signal_over_noise` and `signal_over_range`; and for the years explained `case_probability`,
+            `case_anomaly`, `case_lrp`, `case_change`, `case_change_in_deviations` and `case_converged`.
         """
         if self._fit_data is None:
             raise InputError("analyse needs the training runs, which are not saved. Call fit first.")

@@ -56,7 +56,7 @@ Threshold = Literal[
 
 
 class Goal(Table):
-    """A `[[goal]]` table, of which there may be 200. It gives one verdict for each member.
+    """Each `[[goal]]` table, of which there may be 200, gives one verdict for each member.
 
     Attributes
     ----------
@@ -84,7 +84,8 @@ class Goal(Table):
     weights
         `area`, the default, or `people`.
     statistic
-        `mean`, the default, `extreme`, `trend` (a decade), `consecutive`, `count` or `spell`.
+        `mean`, the default; `extreme`; `trend`, a decade; `consecutive`, for `window` steps in a row past the
+        threshold; the `count` of steps past it; or their longest `spell`.
     window
         The steps in a row for `consecutive`, or of the running mean or trend for `extreme` or `trend`.
     threshold

@@ -35,7 +35,7 @@ def describe_box(south: float, north: float, west: float = 0, east: float = 360)
 
 
 class Region(Table):
-    """A goal's `region`, as a table.
+    """A goal's `region` may be a table of these keys.
 
     Attributes
     ----------

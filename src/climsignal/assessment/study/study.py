@@ -45,7 +45,7 @@ def _as_tables(given: Any) -> Any:
 
 
 class Pathway(Table):
-    """A `[[pathway]]` table, of which there may be 30. It has a `name`, and `files` or an `emulator`.
+    """Each `[[pathway]]` table, of which there may be 30, has a `name`, and `files` or an `emulator`.
 
     Attributes
     ----------
@@ -143,7 +143,7 @@ class StrategySearch(Table):
 
 
 class Study(Table):
-    """The keys above the first table.
+    """These keys stand above the first table.
 
     Attributes
     ----------

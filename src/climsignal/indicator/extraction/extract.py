@@ -81,7 +81,8 @@ def extract(
         along `estimator`. `measured_as` names that zero, and `scored_against` says whether members or
         smoothed runs were the truth. Natural-only runs add `scaling_factor`, `attributed_trend`,
         `residual_p_value`, and `attributed(simulation, agent, time)` in the variable's units, as `attribute`
-        gives it, from 1850–1900 or else from the first 20 years.
+        gives it, from 1850–1900 or else from the first 20 years. The scores are `trend_rmse` and
+        `annual_rmse`, each with `_over_raw`, `normalised_rmse`, `pattern_correlation` and `amplitude_ratio`.
     """
     names = [variables] if isinstance(variables, str) else list(variables)
     runs = as_runs(runs, names)
