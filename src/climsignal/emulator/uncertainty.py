@@ -32,7 +32,7 @@ def partition_uncertainty(
     base: tuple[int, int] = RECENT,
     variable: str | None = None,
 ) -> xr.Dataset:
-    """The variance of a decade's change from `base`, by source, as by Hawkins and Sutton (2009).
+    """The variance of a decade's change from `base`, by source: the Hawkins–Sutton partition.
 
     `variance(source, year)` is of the area mean, in the decade that ends in each year, and `variance_map` of
     each cell in the last decade. Related climate models share the weight of one. Internal variability is that
