@@ -1,9 +1,12 @@
 import ast
+import inspect
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import climsignal
+from climsignal.accessor import Accessor
 
 PACKAGE = Path(climsignal.__file__).parent
 LAYERS = ["runtime", "stats", "sphere", "data", "synthetic", "learning", "indicator", "emulator"]
@@ -34,3 +37,19 @@ def test_help_needs_no_heavy_library():
 def test_every_public_name_resolves():
     assert all(callable(getattr(climsignal, name)) for name in climsignal.__all__)
     assert {"Emulator", "Indicator", "assess", "fetch"} <= set(climsignal.__all__) <= set(dir(climsignal))
+
+
+def test_every_public_function_class_and_method_lists_its_parameters():
+    public = [getattr(climsignal, name) for name in climsignal.__all__]
+    for kind in [Accessor, *filter(inspect.isclass, public)]:
+        members = (getattr(kind, name) for name in vars(kind) if not name.startswith("_"))
+        public += filter(callable, members)
+    unlisted = {}
+    for thing in public:
+        if thing is not climsignal.InputError:
+            section = (inspect.getdoc(thing) or "").partition("Parameters\n----------\n")[2]
+            headings = re.findall(r"^\**(\w+(?:, \w+)*)(?: :.*)?$", section, re.MULTILINE)
+            listed = {"self", *", ".join(headings).split(", ")}
+            unlisted[thing.__qualname__] = set(inspect.signature(thing).parameters) - listed
+    assert "Emulator.run" in unlisted
+    assert not {name: lacking for name, lacking in unlisted.items() if lacking}

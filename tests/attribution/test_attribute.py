@@ -57,7 +57,7 @@ def on_grid(series, months=False):
 
 
 @pytest.mark.parametrize("forcing", [None, "warming/igcc_forcing.csv"])
-def test_the_assessed_warming_is_matched(shared_data, builtin, forcing):
+def test_the_assessed_warming_is_matched(shared_data, builtin, forcing, caplog):
     record = shared_data / "warming/igcc_observed.csv"
     found = attribute(record, emulator=builtin, forcing=forcing and shared_data / forcing)
     assessed, best = pd.read_csv(shared_data / "warming/igcc_attributed.csv").iloc[1], headline(found)
@@ -66,6 +66,7 @@ def test_the_assessed_warming_is_matched(shared_data, builtin, forcing):
     assert best["natural"] == pytest.approx(assessed["natural_p50"], abs=0.1)
     assert best["greenhouse"] == pytest.approx(assessed["ghg_p50"], abs=0.2)
     assert found["period_observed"].item() == pytest.approx(1.24, abs=0.005)
+    assert caplog.text.count("does not use these columns") == bool(forcing)
 
 
 def test_a_later_start_widens_the_interval_which_still_holds_the_assessed_value(igcc, builtin):

@@ -244,3 +244,15 @@ def test_its_shortcut_to_means_gives_those_of_its_maps(world, forcing):
         world.start(forcing, "ssp370", 2060), weights, {"injection_0n": 20.0}, mean_world=True
     )
     assert (np.abs(mean - many.mean(0)) < 4 * many.std(0) / 20).all()
+
+
+def test_a_member_keeps_its_patterns_and_efficacy_under_a_warming_level(world):
+    def cooled(forcing):
+        with_aerosol, without = (
+            world.step_expected(world.start(forcing, "ssp245", 2050, 3), inputs)["tas"]
+            for inputs in ({"injection_15n": 20.0}, None)
+        )
+        return with_aerosol - without
+
+    assert cooled(None).mean() < -0.1
+    np.testing.assert_allclose(cooled(2.0), cooled(None), atol=2e-3)

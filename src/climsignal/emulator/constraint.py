@@ -19,7 +19,7 @@ from climsignal.emulator.drivers.table import ForcingTable
 from climsignal.emulator.marginals.climate import ForcedClimate
 from climsignal.emulator.model import ClimateModel
 from climsignal.runtime.errors import InputError
-from climsignal.runtime.notices import notify
+from climsignal.runtime.notices import collect_notices, notify
 from climsignal.runtime.threads import one_thread
 from climsignal.sphere.cells import EARTH_RADIUS_M, Cells, unit_vectors
 from climsignal.stats.conditioning import EnsemblePrior, Observations, Posterior, TwoAR1
@@ -56,7 +56,8 @@ class ModelWarming:
         _check_models(models)
         table = ForcingTable.read(forcing, scenario)
         scenario = scenario or _scenario(table)
-        schedules = [model.driver.schedule(table, scenario, PREINDUSTRIAL[0]) for model in models]
+        with collect_notices():  # So that each is given once, and not for every climate model.
+            schedules = [model.driver.schedule(table, scenario, PREINDUSTRIAL[0]) for model in models]
         years = range(PREINDUSTRIAL[0], min(_LAST_YEAR, *(schedule.last_year for schedule in schedules)) + 1)
         if years[-1] < PREINDUSTRIAL[1]:
             raise InputError(

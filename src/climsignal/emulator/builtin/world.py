@@ -44,6 +44,7 @@ from climsignal.emulator.model import ClimateModel
 from climsignal.emulator.record import TrainingRecord
 from climsignal.emulator.response.assessed import (
     VARIABLES,
+    WARMING_DIRECTIONS,
     AssessedResponse,
     GlobalResponse,
     ZonalDepartures,
@@ -219,7 +220,7 @@ def _fit_warming(data: Path, features: dict[str, np.ndarray]) -> tuple[np.ndarra
 
     size, skew = least_squares(lambda p: (bounds(*p) - [low - median, high - median]).ravel(), [0.8, 0.1]).x
     mean = middle + size * sensitivity * np.expm1(skew**2 / 2) / _lognormal_spread(skew)
-    return mean, size * root, float(skew)
+    return mean, size * root[:WARMING_DIRECTIONS], float(skew)
 
 
 def _lognormal_spread(skew: float) -> float:

@@ -27,6 +27,8 @@ SEASON_MEANS = np.roll(np.repeat(np.eye(len(SEASONS)), 3, axis=1), -1, axis=1) /
 """(season, month)."""
 # A world's blend of the climate models is mostly one of them.
 _BLEND_SHARPNESS = 2.0
+WARMING_DIRECTIONS = 22
+"""Drawn even where a table gives the warming, so that a member's other draws stay the same."""
 
 
 def _smoothest_months() -> np.ndarray:
@@ -78,16 +80,16 @@ class GlobalResponse(Part):
 
     def coefficients(self, normal: Tensor) -> Tensor:
         """(member, feature) from (member, `directions`) standard normal values."""
-        first, others, efficacy, blend = normal.split([1, len(self.root) - 1, 1, len(self.coolings)], 1)
+        first, others, efficacy, blend = normal.split([1, WARMING_DIRECTIONS - 1, 1, len(self.coolings)], 1)
         sensitivity = (self.skew * first - self.skew**2 / 2).expm1() / np.expm1(self.skew**2) ** 0.5
         spread = self.efficacy_spread
         size = (torch.cat([first, efficacy], 1) @ spread - spread @ spread / 2).exp()[:, None]
-        warming = self.mean + torch.cat([sensitivity, others], 1) @ self.root
+        warming = self.mean + torch.cat([sensitivity, others[:, : len(self.root) - 1]], 1) @ self.root
         return warming + size * (_BLEND_SHARPNESS * blend).softmax(1) @ self.coolings
 
     @property
     def directions(self) -> int:
-        return len(self.root) + 1 + len(self.coolings)
+        return WARMING_DIRECTIONS + 1 + len(self.coolings)
 
     @property
     def mean_coefficients(self) -> Tensor:
