@@ -93,6 +93,25 @@ def test_the_controller_finds_the_rate_of_a_climate_that_saturates(most_rate):
     assert rates[0] == pytest.approx(min(needed, most_rate) * np.array([0.75, 0.25]), rel=0.03)
 
 
+@pytest.mark.parametrize("efficacy", [0.4, 2.5])
+def test_the_controller_keeps_up_with_fast_warming_whatever_the_efficacy(efficacy):
+    """Warming of 0.04 K a year. It plans on 0.15 K for each Tg a year, which takes five years to come."""
+    years = np.arange(70)
+
+    def metrics_under(rates):
+        return (0.04 * years - 0.15 * rates * (1 - 0.8 ** (years + 1)))[..., None] * [1, 0, 0]
+
+    controller = Controller(start=1, latitudes="0N")
+    model, unchecked = StepResponse.measure(controller, metrics_under), metrics_under(np.zeros((1, 1)))
+    loop = FeedbackLoop(controller, settings_at(controller, [0]), model, unchecked, np.zeros((1, 1, 3)), 0)
+    cooling = 0
+    for year in years:
+        rates = loop.wanted(year)
+        cooling += (efficacy * 0.15 * rates.item() - cooling) / 5
+        loop.observe(year, rates, unchecked[:, year] - [cooling, 0, 0])
+    assert cooling == pytest.approx(0.04 * years[-1], abs=0.05)
+
+
 @pytest.fixture(scope="module")
 def controlled(study, earth, forcing):
     pathways = [

@@ -32,6 +32,8 @@ from climsignal.sphere.cells import Cells
 # chasing El Niño while it still learns an error in its model within a decade.
 _HORIZON_YEARS = 3
 _LEARNING_RATE = 0.2
+# In K² years: how much planned cooling it takes to half believe the efficacy that followed, and its bounds.
+_EFFICACY_PRIOR, _EFFICACIES = 1.0, (0.25, 4.0)
 # Even aerosol, then that with each tilt.
 _DEPTH_STEPS = np.array([[0.2, 0, 0], [0.2, 0.1, 0], [0.2, 0, 0.1]])
 _RATE_STEP = 10.0
@@ -256,7 +258,8 @@ class FeedbackLoop(Interruptible):
 
     The plan is the feed-forward term. The correction is a running mean of observed minus expected
     temperature, and so acts as the integral term. Because it is taken against what was really
-    injected, a pause or a limit winds nothing up.
+    injected, a pause or a limit winds nothing up. That term lags a growing error, so the step response is
+    scaled by each member's efficacy: the regression of its global cooling so far on what was planned.
 
     `unchecked` is the forced (member or 1, year, metric) temperature if it injected nothing, from
     `first_year`, and `target` is (member, year or 1, metric). `shares` fixes each member's (member, latitude)
@@ -288,8 +291,10 @@ class FeedbackLoop(Interruptible):
             for path in (unchecked, self.target)
         )
         self._pulse_response = np.pad(np.diff(model.response, axis=0, prepend=0), [beyond, (0, 0), (0, 0)])
-        self._expected = self._unchecked + np.zeros((len(target), 1, 1))
-        self._surprise = np.zeros((len(target), len(METRICS)))
+        self._planned = np.zeros((len(target), *self._unchecked.shape[1:]))
+        # Of the observed change and of the planned one: running means, and sums of products with the latter.
+        self._recent = np.zeros((2, len(target), len(METRICS)))
+        self._products = np.full((2, len(target), 1), _EFFICACY_PRIOR)
 
     def years_known(self, year: int) -> int:
         if not (remaining(self._settings, year) == 1).any():
@@ -302,9 +307,9 @@ class FeedbackLoop(Interruptible):
             return np.zeros((len(self._aim), len(self.channels)))
         # The target moves from the unchecked climate to its own value during the ramp.
         progress = np.stack([ramp(self._settings, year + lead) for lead in range(_HORIZON_YEARS)], axis=1)
-        unchecked = self._unchecked[:, ahead]
-        aim = unchecked + progress[..., None] * (self._aim[:, ahead] - unchecked)
-        needed = (aim - self._expected[:, ahead]).mean(axis=1) - self._surprise
+        change = (progress[..., None] * (self._aim[:, ahead] - self._unchecked[:, ahead])).mean(axis=1)
+        efficacy, (observed, planned) = np.divide(*self._products).clip(*_EFFICACIES), self._recent
+        needed = (change - observed) / efficacy - (self._planned[:, ahead].mean(axis=1) - planned)
         response = self._model.response[:_HORIZON_YEARS].mean(axis=0)
         if self._shares is not None:
             size = (needed[:, :1] / (self._shares @ response[0])[:, None]).clip(min=0)
@@ -316,11 +321,13 @@ class FeedbackLoop(Interruptible):
         return chosen * (progress[:, :1] > 0)
 
     def observe(self, year: int, injected: np.ndarray, metrics: np.ndarray) -> None:
-        ahead = self._expected[:, year - self._first_year :]
+        ahead = self._planned[:, (now := year - self._first_year) :]
         if injected.any():
             pulses = self._pulse_response[: ahead.shape[1]].reshape(-1, len(self.channels))
             ahead += (self._model.as_effective(injected) @ pulses.T).reshape(ahead.shape)
-        self._surprise += _LEARNING_RATE * (metrics - ahead[:, 0] - self._surprise)
+        changes = np.stack(np.broadcast_arrays(metrics - self._unchecked[:, now], ahead[:, 0]))
+        self._recent += _LEARNING_RATE * (changes - self._recent)
+        self._products += changes[..., :1] * changes[1, :, :1]
 
 
 def feasible_rates(needed: np.ndarray, response: np.ndarray, held: list[int]) -> np.ndarray:
