@@ -8,10 +8,11 @@ import pytest
 import xarray as xr
 
 from climsignal import Emulator, InputError, assess
+from climsignal.assessment.population import Population
 from climsignal.data.assumptions import assuming
 from climsignal.report.assessment import numbers, tables
 from climsignal.report.assessment.story import assessment_report
-from climsignal.sphere.cells import regular_grid
+from climsignal.sphere.cells import Cells, regular_grid
 
 DROUGHT = {
     "variable": "pr",
@@ -213,3 +214,18 @@ def test_countries_and_monsoons_need_no_file(study, planted):
     assert "land in 10°N to 20°N, 20°W to 40°E" in results["goal_description"][2].item()
     chances = dict(zip(results["place_name"].values, results["place_chance"].values, strict=True))
     assert (len(chances), chances["Poland"], chances["Kenya"]) == (177, 1, 0)
+
+
+def test_a_goal_that_tolerates_all_of_its_regions_is_refused(study, drying):
+    goal = {**COUNTED, "each": "latitude", "tolerated_regions": 6}
+    with pytest.raises(InputError, match="cannot fail, as it has 6 regions"):
+        assess(study({"files": "a"}, goals=[goal], **LONG_BASE), {"a": drying})
+
+
+@pytest.mark.parametrize("fill", [9999, 65535, 999999])
+def test_a_fill_value_that_cities_outnumber_is_refused(fill):
+    people = np.full((18, 36), float(fill))
+    people[8:14, :12] = np.random.default_rng(0).gamma(2, 1e7, (6, 12))
+    grid = {"lat": np.arange(-85.0, 90, 10), "lon": np.arange(5.0, 360, 10)}
+    with pytest.raises(InputError, match=f"_FillValue={fill}"):
+        Population.on(Cells(regular_grid(6, 8)), xr.DataArray(people, grid, attrs={"units": "people"}))

@@ -51,3 +51,15 @@ def test_prepare_writes_nothing_under_an_assumption_that_matches_nothing(cli, ta
         "prepare", table, "--assume", "rain:units=mm/month", "--out", out := table.with_name("out.nc")
     )
     assert outcome.code == 2 and "matches no file" in outcome.err and not out.exists()
+
+
+@pytest.mark.parametrize("command", ["assess", "emulator fit", "indicator attribute"])
+def test_no_result_is_written_under_an_assumption_that_matches_nothing(cli, shared_data, tmp_path, command):
+    runs = sorted(shared_data.glob("maps/tas_ann_IPSL-*historical*"))
+    given = {
+        "assess": [shared_data / "cases/spei-pet-units/study.toml"],
+        "emulator fit": [*runs, "--driver", "gmt"],
+        "indicator attribute": [shared_data / "cases/global-temp-csv/monthly.csv"],
+    }[command]
+    outcome = cli(*command.split(), *given, "--assume", "tsa:units=K", "--out", tmp_path / "out")
+    assert outcome.code == 2 and "matches no file" in outcome.err and not list(tmp_path.iterdir())

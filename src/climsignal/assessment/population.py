@@ -120,20 +120,25 @@ def _without_fill(field: xr.DataArray) -> xr.DataArray:
     most = np.atleast_1d(field.attrs.get("valid_range", field.attrs.get("valid_max", _MOST_PEOPLE)))[-1]
     is_packed = "scale_factor" in field.encoding or isinstance(most, str)
     field = field.where((field >= 0) & (field <= (_MOST_PEOPLE if is_packed else most))).astype(float)
-    greatest = float(field.max())
-    if greatest >= 255 and (count := int((field == greatest).sum())) > 2:
-        digits, bits = f"{greatest:.0f}", np.log2(greatest + 1)
-        if (
-            not digits.strip("9")
-            or (not digits[1:].strip("0") and greatest >= 1e9)
-            or abs(bits - round(bits)) < 1e-6
-        ):
+    # A fill value is the greatest or, where cities outnumber it, the commonest.
+    sample = field[:: 1 + len(field) // _MOST_ROWS, :: 1 + len(field) // _MOST_ROWS].values
+    values, counts = np.unique(sample[sample > 0], return_counts=True)
+    for value in filter(_is_like_fill, [float(field.max()), *values[counts > 0.01 * sample.size]]):
+        if (count := int((field == value).sum())) > 2:
             raise InputError(
-                f"{field.name} is {greatest:.10g} in {count:,} cells, which looks like a fill value. "
-                "Declare it, "
-                f"in the file or with {how_to_assume(f'{field.name}:_FillValue={greatest:.10g}')}."
+                f"{field.name} is {value:.10g} in {count:,} cells, which looks like a fill value. Declare "
+                f"it, in the file or with {how_to_assume(f'{field.name}:_FillValue={value:.10g}')}."
             )
     return field
+
+
+def _is_like_fill(value: float) -> bool:
+    """All nines, a round billion or more, or the most that some bits hold."""
+    if not value >= 255:
+        return False
+    digits, bits = f"{value:.0f}", np.log2(value + 1)
+    is_round = not digits[1:].strip("0") and value >= 1e9
+    return not digits.strip("9") or is_round or bool(abs(bits - round(bits)) < 1e-6)
 
 
 def _is_density(field: xr.DataArray) -> bool:

@@ -123,4 +123,5 @@ def _matches(path: Path, pattern: str) -> bool:
 
 def how_to_assume(*choices: str) -> str:
     """The end of a refusal."""
-    return " or ".join(f"--assume {choice}" for choice in choices)
+    quoted = (f'"{choice}"' if " " in choice else choice for choice in choices)
+    return " or ".join(f"--assume {choice}" for choice in quoted)

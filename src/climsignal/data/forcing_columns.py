@@ -23,6 +23,9 @@ _RATE_IN_NAME = re.compile(
     r"(injection.*?)_(tg|mt|kt|gg|kg)_?(so2|s)?(?:(?:_per_|_|/)(yr|year|a|month|mon|day))?"
 )
 _MASSES = {"tg": "Tg", "mt": "Tg", "kt": "Gg", "gg": "Gg", "kg": "kg"}
+_MASS_IN_WORDS = re.compile(
+    r"\b(?:teragram|mega-?ton(?:ne)?|million (?:metric )?ton(?:ne)?)s?\b", re.IGNORECASE
+)
 _WARMING_IN_NAME = re.compile(r"gmt_(k|c|degc|°c|degf|°f)")
 _BASE = re.compile(
     r"[\s,]*\b(?:above|since|from|rel(?:\.|ative)? to|w\.?r\.?t\.?|vs\.?)\s*"
@@ -111,7 +114,7 @@ def base_in_title(table: TextTable) -> tuple[int, int] | None:
 
 def unit_scale(name: str, units: str, monthly: bool) -> float | None:
     """What brings an input from `units` to its own. NaN if they state nothing; None if they do not fit."""
-    units, target = _BASE.sub("", units).strip(), target_units(name)
+    units, target = _MASS_IN_WORDS.sub("Tg", _BASE.sub("", units)).strip(), target_units(name)
     if _NO_UNITS.fullmatch(units):
         return float("nan")
     if target == RATE and (mass := re.match(r"(?i)tg|gg|kt", units)):  # Headings come in any case.
@@ -147,7 +150,7 @@ def unit_scales(table: TextTable, name: str, stated: list[pd.Series], monthly: b
 
 
 def _check_title(table: TextTable, name: str) -> None:
-    for units in _SULPHUR_IN_TEXT.findall(" ".join(table.preamble)):
+    for units in _SULPHUR_IN_TEXT.findall(_MASS_IN_WORDS.sub("Tg", " ".join(table.preamble))):
         if abs((unit_scale(name, units.replace(" a ", "/"), False) or 1) - 1) > 0.001:
             raise InputError(
                 f"{table.path} speaks of {units.strip()} above its header, but {name} states no units, and "

@@ -8,6 +8,7 @@ from typing import Any
 import xarray as xr
 
 from climsignal.assessment.assessing import Assessment, StudyLike
+from climsignal.data.assumptions import require_used
 from climsignal.data.output import write_csv
 from climsignal.report.assessment import numbers
 from climsignal.report.assessment.story import assessment_report
@@ -46,6 +47,7 @@ def assess_study(
     check_target(out, overwrite, own_file, kind="assessment")
     with collect_notices() as notices:
         assessment = Assessment(study, given, device, seed)
+        require_used()
         inputs = [*own_file, *assessment.inputs.paths]
         with staged(out, overwrite, inputs, resumable=True, kind="assessment") as draft:
             results = assessment.run(scheduler, draft.parent)

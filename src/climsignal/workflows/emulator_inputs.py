@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 import xarray as xr
 
+from climsignal.data.assumptions import require_used
 from climsignal.data.forcing import read_forcing
 from climsignal.data.reading import expand_paths, open_ensemble, open_static
 
@@ -27,4 +28,6 @@ def input_paths(files: Sequence[str], *others: str | Path | None) -> list[Path]:
 def read_training_inputs(files: Sequence[str], forcing: Path | None, static: Path | None) -> TrainingInputs:
     table = read_forcing(forcing) if forcing else None
     fields = open_static(static) if static else None
-    return TrainingInputs(open_ensemble(files), table, fields, input_paths(files, forcing, static))
+    runs = open_ensemble(files)
+    require_used()
+    return TrainingInputs(runs, table, fields, input_paths(files, forcing, static))

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from climsignal.data.assumptions import require_used
 from climsignal.data.forcing import read_forcing
 from climsignal.data.reading import open_ensemble
 from climsignal.emulator.emulator import Emulator
@@ -41,7 +42,9 @@ def evaluate_files(
     with staged(out, overwrite, inputs, kind="emulator evaluation") as draft, collect_notices() as notices:
         emulator = Emulator.load(model, device).select(climate_models)
         table = read_forcing(forcing) if forcing else None
-        result = evaluate(emulator, open_ensemble(files), table, members, seed, scenario_map)
+        runs = open_ensemble(files)
+        require_used()
+        result = evaluate(emulator, runs, table, members, seed, scenario_map)
         return _write(draft, result, emulator, notices, inputs, scenario_map)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import xarray as xr
 
+from climsignal.data.assumptions import require_used
 from climsignal.report.page import Report
 from climsignal.runtime.provenance import as_attributes
 from climsignal.runtime.writing import write_json
@@ -20,6 +21,7 @@ def write_results(
     notices: Sequence[str],
 ) -> None:
     """Write `report.html`, `results.nc` and `metrics.json`, each with the provenance `record`."""
+    require_used()
     folder.mkdir(exist_ok=True)
     label = {"synthetic": "yes"} if report.synthetic else {}
     results.assign_attrs(**as_attributes(record), **label).to_netcdf(folder / "results.nc")

@@ -210,3 +210,9 @@ def test_unlabelled_files_in_different_folders_are_never_spliced(files, folders,
         data = files.monthly(year) if ending == "nc" else f"date,tas (K)\n{year}-01,280\n{year}-02,281"
         files.save(data, f"{folder}/tas.{ending}")
     assert files.runs(open_ensemble(files.folder)) == runs
+
+
+def test_folders_of_decades_hold_one_run(files):
+    for year, folder in ((2009, "2000s"), (2010, "2010s")):
+        files.save(files.monthly(year), f"{folder}/tas.nc")
+    assert files.runs(open_ensemble(files.folder)) == [("", "", "")]

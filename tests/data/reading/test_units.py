@@ -294,3 +294,13 @@ def test_a_related_quantity_keeps_its_own_name(files, description, unit, stored)
     data = files.monthly(name="other", unit=unit, values=stored)
     data["other"].attrs["long_name"] = description
     assert list(files.open(data)) == ["other"]
+
+
+def test_the_flux_of_a_monsoon_is_believed_for_its_months_but_not_for_a_year(files):
+    files.lon, files.lat = np.array([73.0, 74]), np.array([15.0, 16])
+    data = files.monthly(name="pr", unit="kg m-2 s-1", values=22 / 86400)
+    summer = open_ensemble(files.save(data.isel(time=[5, 6, 7]), "wet.nc"))
+    for again in (summer, summer["pr"] * 1):
+        assert files.series(open_ensemble(again), "pr")[0] == pytest.approx(22)
+    with pytest.raises(InputError, match=r'that wet.*--assume "pr:units=kg m-2 s-1"'):
+        open_ensemble(files.save(data))

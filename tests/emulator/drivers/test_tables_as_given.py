@@ -252,3 +252,49 @@ def test_a_level_may_have_units(by_warming, cli, tmp_path):
         runs += [open_ensemble(options[-1])["tas"]] if done.code == 0 else []
     assert len(runs) == 4 and "looks like a temperature" in done.err
     np.testing.assert_allclose(runs[1:], [runs[0]] * 3, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "name", ["injection_eq", "injection_-15", "rate_15S", "ijnection_15S", "30 south", "tropics"]
+)
+def test_a_second_place_is_not_taken_for_the_total_of_an_equal_first(sai, name):
+    with pytest.raises(InputError, match="names no latitude"):
+        global_mean(sai, injection(injection_30N=6, **{name: 6}), "ssp245-sai", 2050)
+
+
+def test_a_lone_injection_without_a_latitude_is_refused_for_that(sai):
+    with pytest.raises(InputError, match="names no latitude"):
+        global_mean(sai, injection(injection_eq=6), "ssp245-sai", 2050)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"injection_30N (teragrams of sulfur per year)": 6.006},
+        {"injection_30N": 12, "cumulative_SO2": 12 * (YEARS - 2034), "Total SO2 (Tg/yr)": 12},
+    ],
+)
+def test_units_in_words_and_sums_of_the_injection_change_nothing(sai, columns):
+    right = global_mean(sai, injection(injection_30N=12), "ssp245-sai", 2050)
+    assert global_mean(sai, injection(**columns), "ssp245-sai", 2050) == pytest.approx(right, abs=1e-3)
+
+
+def test_a_title_in_million_tonnes_of_sulphur_is_heeded(sai, tmp_path):
+    rows = injection(injection_30N=6).to_csv(index=False)
+    (path := tmp_path / "table.csv").write_text(f"# Million tonnes of sulphur a year\n{rows}")
+    with pytest.raises(InputError, match="above its header"):
+        global_mean(sai, path, "ssp245-sai", 2050)
+
+
+def test_fast_warming_does_not_hide_the_later_base_of_a_late_table(by_warming):
+    table = pd.DataFrame({"scenario": "fast", "year": YEARS, "gmt": 1.75 + 0.04 * (YEARS - 2035)})
+    assert np.isfinite(global_mean(by_warming, table, "fast", 2050))
+    with pytest.raises(InputError, match="state its base"):
+        global_mean(by_warming, table.assign(gmt=table["gmt"] - 0.85), "fast", 2050)
+
+
+def test_a_built_in_given_warming_does_not_run_on_the_tables_forcing(cli, shared_data, tmp_path):
+    table, out = shared_data / "cases/ar6-climate-table/ar6.csv", tmp_path / "out.nc"
+    options = "--scenario", "NGFS2_Current Policies", "--years", "2020:2021", "--out", out
+    outcome = cli("emulator", "run", "builtin:cmip6", "--warming", table, *options)
+    assert outcome.code == 2 and "not by warming" in " ".join(outcome.err.split()) and not out.exists()

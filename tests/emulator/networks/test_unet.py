@@ -9,6 +9,7 @@ from climsignal.emulator.networks.frozen import FastUNet, FrozenUNet
 from climsignal.emulator.networks.layers import LAYERS, layer_type
 from climsignal.emulator.networks.operators import Dense
 from climsignal.emulator.networks.unet import GraphUNet, Pyramid, deepest_divisions
+from climsignal.emulator.scoring.comparing import _usual_entries
 from climsignal.runtime.errors import InputError
 from climsignal.sphere.cells import Cells, regular_grid
 
@@ -108,3 +109,14 @@ def test_there_are_twenty_layer_types_and_an_unknown_one_is_refused():
     assert len(set(LAYERS)) >= 20
     with pytest.raises(InputError, match=r"Unknown layer type 'Magic'.*SAGEConv"):
         layer_type("Magic")
+
+
+def test_a_pytorch_too_new_for_the_library_leaves_the_papers_layer_and_the_comparison(monkeypatch):
+    def fail(name):
+        raise AttributeError("module 'torch.jit' has no attribute 'script'")
+
+    monkeypatch.setattr("climsignal.emulator.networks.layers.import_module", fail)
+    with pytest.raises(InputError, match=r"GCNConv needs .*torch<2\.15"):
+        layer_type("GCNConv")
+    models, layers = _usual_entries(difference=False)
+    assert "gcnn" in models and not layers and layer_type("FiLMConv").__name__ == "FiLMConv"

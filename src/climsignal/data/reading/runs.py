@@ -51,7 +51,7 @@ _CORDEX_NAME = re.compile(
 )
 # Words of a file name that tell of its dates, frequency, grid or archive, and not of its run.
 _NOT_THE_RUN = re.compile(
-    r"\d{4,}(?:-\d+)*|\d+x\d+|g[nr]\d?|g025|[a-z]{0,3}(?:mon|day)|monthly|daily|ann|annual|yr|mean|cmip\d|v\d{8}",
+    r"\d{4,}s?(?:-\d+)*|\d+x\d+|g[nr]\d?|g025|[a-z]{0,3}(?:mon|day)|monthly|daily|ann|annual|yr|mean|cmip\d|v\d{8}",
     re.I,
 )
 _CESM_NAME = re.compile(r"(.+?)\.(?:cam\d?|clm2|cice|pop|mosart|rtm|eam|elm)\.h\w*\.")

@@ -28,6 +28,7 @@ _HOT_CODES = (999, 999.9, 999.99, 9999, 9999.9, 99999, 32767)
 _KEPT_ATTRIBUTES = ("long_name", "global_mean_removed", "surface", "units_confirmed")
 _MOST_ANOMALY_K = 6
 _PER_STEP = re.compile(r"(?:/| per ) *(?:(?:time ?)?step|season)$", re.I)
+_PER_SECOND = re.compile(r"/ ?s(ec(ond)?)?$|\bs[*^]*-1$")
 # Mean precipitation in mm/day: of a fifth of the globe or more, and of any other place over a year.
 _WIDE_RAIN, _LIKELY_WIDE_RAIN = (0.2, 10), (1.5, 5)
 _LOCAL_RAIN, _PREPARED_RAIN, _CONFIRMED_RAIN = (0.12, 15), (1e-4, 25), (0, 50)
@@ -421,6 +422,9 @@ def _check_rain(field: StoredField, scale: float | np.ndarray) -> None:
     if not field.is_wide and (0 <= mean < least or mean > most):
         mean, whole_year = _mean_of_first_years(field, scale)
         if not whole_year:
+            # A monsoon's months are wetter than any year, and totals are not given per second.
+            is_rate = field.prepared or _PER_SECOND.search(field.units)
+            most = _CONFIRMED_RAIN[1] if is_rate and not field.timing.undeclared else most
             least, most = min(least, 0.02), 1000 if confirmed else most
     as_rate = conversion(field.units, "mm/day") and not period_of(field.units)
     if as_rate and _is_summed(field) and not confirmed and field.timing.frequency != "submonthly":

@@ -67,7 +67,8 @@ def completed(given: ForcingTable, scenario: str, inputs: tuple[str, ...]) -> Co
         frame[TOTAL] = frame[named["anthropogenic"]] + frame[list(COLUMNS[2:])].sum(axis=1, skipna=False)
         lacking.remove(TOTAL)
     elif TOTAL in lacking:
-        if not base or named.keys() & {"co2", "concentration"} or not (renamed or given.aerosol_columns):
+        has_aerosol = renamed or any(map(is_like_aerosol, given.frame))
+        if not base or named.keys() & {"co2", "concentration"} or not has_aerosol:
             raise InputError(
                 f"A built-in emulator takes greenhouse forcing from {TOTAL}, which the table lacks. Add that "
                 "column; or give only tropospheric aerosol or injection, and start the scenario's name "

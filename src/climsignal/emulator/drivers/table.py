@@ -1,5 +1,6 @@
 """A forcing table as schedules. Each is read once, however many runs and climate models ask for it."""
 
+import re
 from collections.abc import Mapping, Sequence
 from difflib import SequenceMatcher
 from functools import cached_property
@@ -37,6 +38,14 @@ HOTTEST_START = 10.0
 """In K. A warming level above this, or a table that starts above it, holds absolute temperatures."""
 WELL_MIXED = ("total", "anthropogenic", "co2")
 """The roles of forcing that greenhouse gases dominate, and that therefore cannot fall fast."""
+_PLACE = re.compile(
+    r"(?<![a-z\d])(\d+(\.\d+)?°?_?(deg_?)?([ns]|north|south)|[ns]\d\d?|eq|tropic\w*)(?![a-z\d])"
+)
+# The words of a heading that can mean all injections together, as one that names a place cannot.
+_TOTAL_WORDS = re.compile(
+    r"tot(al)?|sum|all|global|combined|annual|inj(ections?|ected)?|rates?|mass|amount|sai|so2|sul(ph|f)ur"
+    r"|dioxide|tg(so2)?|mt|per|year|yr"
+)
 
 
 def table_name(scenario_map: Mapping[str, str], scenario: str) -> str:
@@ -132,7 +141,8 @@ class ForcingTable:
         unread = rows[rows.columns.difference([*read, *(name_and_units(name)[0] for name in read)])].fillna(0)
         unread = unread.loc[:, unread.any()].drop(columns=[GMT, *roles(list(rows))], errors="ignore")
         for column, values in unread.items():
-            if is_like_aerosol(str(column)) and not _repeats_aerosol(values, rows, rates):
+            is_suspect = is_like_aerosol(str(column)) or (self._injections and _PLACE.search(str(column)))
+            if is_suspect and not _repeats_aerosol(values, rows, rates):
                 raise InputError(
                     f"{column} names no latitude as this emulator reads them. Write an injection as "
                     "injection_30N, injection_0N or injection_60N_13km, in Tg SO₂ a year, and optical depth "
@@ -266,9 +276,13 @@ def _is_typo(name: str, other: str) -> bool:
 
 
 def _repeats_aerosol(values: pd.Series, rows: pd.DataFrame, rates: list[str]) -> bool:
-    """Whether a column only says again what is read: the injections' total, or the rate behind a depth."""
+    """Whether a column only says again what is read: a sum of the injections, or a depth's rate."""
     if rates:
-        return bool(np.allclose(values, rows[rates].sum(axis=1), rtol=0.01, atol=0.05))
+        words = re.findall(r"[a-z\d]+", str(values.name).replace("yr-1", "yr"))
+        is_total = np.allclose(values, rows[rates].sum(axis=1), rtol=0.01, atol=0.05)
+        return bool({"cum", "cumulative"} & set(words)) or (
+            is_total and all(map(_TOTAL_WORDS.fullmatch, words))
+        )
     return "aod" in rows and (rows["aod"][values != 0] > 0).mean() > 0.5
 
 

@@ -28,6 +28,8 @@ _LEAST_YEARS = 5
 _OFF_PREINDUSTRIAL, _OFF_LATER_BASE, _MEMBER_OFF_BASE = 0.1, 0.25, 0.4
 # In K. Climate models are this close to the observed warming; the usual later bases are 0.6 to 0.9 K from it.
 _OFF_OBSERVED = 0.4
+# In K: what even the coolest scenario adds from 2020 to 2030.
+_SURE_TO_COME = 0.15
 # Observed warming above 1850–1900, to about a tenth of a degree.
 _OBSERVED = {1900: 0.0, 1940: 0.25, 1970: 0.28, 1985: 0.5, 2005: 0.85, 2020: 1.24}
 _USUAL_BASES = ((1951, 1980), (1961, 1990), (1971, 2000), (1901, 2000))
@@ -156,13 +158,13 @@ def _check_zero(warming: pd.DataFrame, base: tuple[int, int], scenario: str, is_
         if abs(median.reindex(range(first, last + 1)).mean(skipna=False)) < 0.02:
             refuse(f"averages zero over {first}–{last}")
     recent = median.loc[1995:2024]
-    recent = (
-        recent if len(recent) >= 5 else median.iloc[:10] if median.index[-1] > 2024 else median.iloc[-10:]
-    )
+    if len(recent) < 5:  # Of a later table only the start: ten years of warming would hide another base.
+        recent = median.iloc[:3] if median.index[-1] > 2024 else median.iloc[-10:]
     expected = _observed(recent.index) - _observed(range(base[0], base[1] + 1))
     # A later base lowers the values. Only where the emulator's own is late can an earlier one raise them.
     most = expected + _OFF_OBSERVED + 0.05 * max(recent.index[-1] - 2020, 0) if base[0] > 1900 else np.inf
-    if not expected - _OFF_OBSERVED <= recent.mean() <= most:
+    least = expected - _OFF_OBSERVED + np.interp(recent.index[0], (2020, 2030), (0, _SURE_TO_COME))
+    if not least <= recent.mean() <= most:
         refuse(
             f"averages {recent.mean():.2f} K in {recent.index[0]}–{recent.index[-1]}, where the observed "
             f"warming {'had passed' if recent.index[0] > 2020 else 'was about'} {expected:.1f} K"

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
@@ -63,8 +64,18 @@ class GeometricLayer(nn.Module):
             return self.convolution(features.flatten(0, 1).float(), edges).view(batch, nodes, -1)
 
 
-def has_geometric() -> bool:
-    return find_spec("torch_geometric") is not None
+def geometric_problem() -> str:
+    """Why PyTorch Geometric cannot be used here, with the remedy; or nothing if it can."""
+    if find_spec("torch_geometric") is None:
+        return "needs PyTorch Geometric: pip install 'climsignal[layers]'."
+    try:
+        import_module("torch_geometric.nn")
+    except (AttributeError, ImportError) as cause:  # It calls torch.jit.script, which PyTorch 2.16 lacks.
+        return (
+            f"needs PyTorch Geometric, which cannot be imported with PyTorch {torch.__version__} ({cause}). "
+            "Install an earlier PyTorch: pip install 'torch<2.15'."
+        )
+    return ""
 
 
 def layer_name(name: str) -> str:
@@ -72,8 +83,8 @@ def layer_name(name: str) -> str:
     known = {layer.lower(): layer for layer in LAYERS}.get(name.lower())
     if known is None:
         raise InputError(f"Unknown layer type {name!r}. Choose from {', '.join(LAYERS)}.")
-    if known != PAPER_LAYER and not has_geometric():
-        raise InputError(f"The layer {known} needs PyTorch Geometric: pip install 'climsignal[layers]'.")
+    if known != PAPER_LAYER and (problem := geometric_problem()):
+        raise InputError(f"The layer {known} {problem}")
     return known
 
 

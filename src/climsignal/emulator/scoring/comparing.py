@@ -17,7 +17,7 @@ from climsignal.data.reading import RunsLike, as_ensemble, open_static
 from climsignal.emulator.emulator import Emulator, Names
 from climsignal.emulator.networks.difference import feedback_minus_control
 from climsignal.emulator.networks.gcnn import train_unet
-from climsignal.emulator.networks.layers import LAYERS, has_geometric, layer_name
+from climsignal.emulator.networks.layers import LAYERS, geometric_problem, layer_name
 from climsignal.emulator.networks.training import data_fingerprint
 from climsignal.emulator.runs import FieldReader, Run
 from climsignal.emulator.scoring.evaluation import evaluate
@@ -324,9 +324,9 @@ def compare(
 def _usual_entries(difference: bool) -> tuple[Sequence[str], Sequence[str]]:
     if difference:
         return ("fcnn", PLAIN_FCNN), ()
-    if not has_geometric():
-        notify("The sweep over layer types needs PyTorch Geometric: pip install 'climsignal[layers]'.")
-    return [name for name in MODELS if name != PLAIN_FCNN], LAYERS if has_geometric() else ()
+    if problem := geometric_problem():
+        notify(f"The sweep over layer types {problem}")
+    return [name for name in MODELS if name != PLAIN_FCNN], () if problem else LAYERS
 
 
 def _model_names(given: Names) -> list[str]:
