@@ -18,8 +18,9 @@ from climsignal.report.style import house_style
 from climsignal.runtime.threads import map_forked
 
 REPORT_FILE = "report.html"
-_FIGURE_DPI, _FRAME_DPI = 200, 130
-_NARROW_INCHES = 3.8
+# Enough for the page. Print has the vectors.
+_FIGURE_DPI, _FRAME_DPI = 150, 130
+_NARROW_INCHES, _NARROW_DPI = 3.8, 200
 
 Draw = Callable[[], Figure]
 
@@ -41,7 +42,7 @@ class Picture:
     def render(self) -> dict[str, bytes]:
         if self.is_narrow:
             with figure_options(width=_NARROW_INCHES, stacked=True), house_style():
-                return render(self.figure(), ["png"], _FIGURE_DPI)
+                return render(self.figure(), ["png"], _NARROW_DPI)
         vector = current_options().vector
         formats = ["png"] if self.is_frame or vector == "none" else ["png", vector]
         with house_style():

@@ -27,7 +27,9 @@ def _point(
     colour, marker = pathway_colours(results)[pathway], pathway_markers(results)[pathway]
     ax.hlines(rows, low, high, color=colour, linewidth=1.5)
     faces = np.where(np.broadcast_to(hollow, np.shape(rows)), "white", colour)
-    ax.scatter(value, rows, 22, np.atleast_1d(faces), marker, edgecolors=colour, linewidths=1.2, zorder=3)
+    ax.scatter(
+        value, rows, 22, np.atleast_1d(faces), marker=marker, edgecolors=colour, linewidths=1.2, zorder=3
+    )
 
 
 def _models(ax: Any, values: np.ndarray, rows: Any) -> None:
