@@ -77,7 +77,7 @@ def test_tasks_run_side_by_side_and_return_in_order(machine):
 def test_forked_workers_end_when_their_parent_is_killed():
     script = (
         "import os, time; from climsignal.runtime import threads; threads.available_cores = lambda: 2\n"
-        "threads.map_forked(lambda _: (os.write(1, b'started\\n'), time.sleep(90)), range(4))"
+        "list(threads.map_forked(lambda _: (os.write(1, b'started\\n'), time.sleep(90)), range(4)))"
     )
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, bufsize=0) as parent:
         assert [parent.stdout.readline() for _ in range(2)] == [b"started\n"] * 2

@@ -2,10 +2,11 @@
 
 import json
 import math
+import sys
 import time
 import zipfile
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -29,7 +30,7 @@ from climsignal.runtime.executor import map_tasks
 from climsignal.runtime.notices import notify
 from climsignal.runtime.progress import track
 from climsignal.runtime.resources import require_memory
-from climsignal.runtime.threads import map_threads
+from climsignal.runtime.threads import Result, Task, map_forked, map_threads, one_thread
 from climsignal.stats.low_discrepancy import evenly
 
 REPLICATES = 200
@@ -37,7 +38,7 @@ REPLICATES = 200
 REPLICATES_OF_MONTHS = 60
 """The same where an index must be worked out again for each, to within 9 %."""
 SECONDS_BETWEEN_SAVES = 5.0
-MOST_IN_A_BATCH = 200
+MOST_IN_A_BATCH, _FEW_CELLS = 200, 100
 # The fields that a batch holds, and those of one year, which should stay in cache.
 _VALUES_IN_A_BATCH, _VALUES_IN_A_YEAR, _FEWEST_FOR_CACHE = 32_000_000, 1_000_000, 25
 # Four numbers while members are drawn, but a row of a table when they are written out.
@@ -172,7 +173,7 @@ def draw_all(plan: StudyPlan, scheduler: str | None, saved: SavedWork | None) ->
     if scheduler:
         results = map_tasks(_summarise, plan, batches, scheduler)
     else:
-        results = map_threads(partial(_summarise, plan), batches)
+        results = map_cores(plan, partial(_summarise, plan), batches)
     due = time.monotonic() + SECONDS_BETWEEN_SAVES
     for batch, found in zip(batches, track(results, "Drawing members", len(batches)), strict=True):
         for part, (rows, sums) in zip(batch.parts, found, strict=True):
@@ -186,6 +187,15 @@ def draw_all(plan: StudyPlan, scheduler: str | None, saved: SavedWork | None) ->
             # Saving large maps must stay a small part of the work.
             due = now + SECONDS_BETWEEN_SAVES * max(1, 4 * (time.monotonic() - now))
     return [outcome_of(plan, position, tally) for position in range(len(plan.pathways))]
+
+
+def map_cores(plan: StudyPlan, work: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[Result]:
+    """In threads, or in processes where fields are so small that Python itself is most of the work."""
+    torch = sys.modules.get("torch")
+    # Neither open files nor a GPU can be shared with a copy of the process.
+    can_fork = all(opened.origin for opened in plan.pathways) and not (torch and torch.cuda.is_initialized())
+    with one_thread():
+        yield from (map_forked if can_fork and len(plan.cells) <= _FEW_CELLS else map_threads)(work, tasks)
 
 
 def batch_size(plan: StudyPlan, in_full: bool, pathways: int = 1) -> int:

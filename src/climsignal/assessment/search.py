@@ -10,8 +10,12 @@ on members that took no part in the search.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations_with_replacement
+from operator import call
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -21,7 +25,7 @@ from scipy import special
 from climsignal.assessment import members
 from climsignal.assessment.control import metric_weights, settings_at
 from climsignal.assessment.indices import TEMPERATURE, Index
-from climsignal.assessment.monte_carlo import Outcome, batch_size
+from climsignal.assessment.monte_carlo import Outcome, batch_size, map_cores
 from climsignal.assessment.pathways import OpenPathway, with_intervention
 from climsignal.assessment.plan import StudyPlan
 from climsignal.assessment.results.series import injection_period
@@ -98,13 +102,18 @@ def search_strategies(plan: StudyPlan, searched: OpenPathway, outcomes: list[Out
     assert controller is not None
     shares, period = mixes(len(controller.places)), injection_period(study, searched)
     numbers = range(len(searched.sources))
-    tried = xr.concat([_try_mixes(plan, opened, searched, n, shares, period) for n in numbers], "model")
+    jobs: list[Callable[[], Any]] = [
+        *(partial(_try_mixes, plan, opened, searched, n, shares, period) for n in numbers),
+        *(partial(_draw_errors, plan, searched, n, shares, period) for n in numbers),
+    ]
+    done = list(map_cores(plan, call, jobs))
+    tried, drawn = xr.concat(done[: len(numbers)], "model"), done[len(numbers) :]
     rate, miss, outside, shifts, effect_shifts = (
         tried[name].values for name in ("rate", "miss", "outside", "margin", "effect")
     )
     margins, effects = (outcomes[position].sample(name) for name in ("margin", "effect"))
     doubt = _Doubt(margins, _counted_goals(plan), searched.simulations[0].scenario.members_hold_error)
-    erring = [_errors(plan, searched, n, shares, period, shifts[n], rate[n]) for n in numbers]
+    erring = [_errors(*drawn[n], shares, shifts[n], rate[n]) for n in numbers]
     departures, rates = (np.array(part) for part in zip(*erring, strict=True))
     turns = np.arange(len(margins.values)) % departures.shape[1]
     chances = np.array(
@@ -218,13 +227,15 @@ def _confirm(
 ) -> dict[str, tuple]:
     """The searched pathway as it stands, and then the `chosen` mixes, on the same fresh members."""
     distinct, order = np.unique(chosen, return_inverse=True)
-    margins, rates = [], []
+    jobs = []
     for number, source in enumerate(opened.simulations):
         variants = source.scenario.variants
         fresh = source.members[: math.ceil(_FRESH_MEMBERS / len(opened.sources))]
         fresh = fresh + (source.members.max() // variants + 1) * variants
-        ours = _draw(plan, opened, number, fresh, period)
-        theirs = _draw(plan, searched, number, fresh, period, shares[distinct])
+        jobs.append(partial(_draw, plan, opened, number, fresh, period))
+        jobs.append(partial(_draw, plan, searched, number, fresh, period, shares[distinct]))
+    margins, rates, done = [], [], list(map_cores(plan, call, jobs))
+    for ours, theirs in zip(done[::2], done[1::2], strict=True):
         margins.append(np.concatenate([ours[0], theirs[0][order]]))
         rates.append(np.concatenate([ours[1], theirs[1][order]]).mean(axis=1))
     values, models = np.concatenate(margins, axis=1), np.arange(len(margins)).repeat(margins[0].shape[1])
@@ -245,20 +256,21 @@ def _confirm(
     }
 
 
-def _errors(
-    plan: StudyPlan,
-    searched: OpenPathway,
-    number: int,
-    shares: np.ndarray,
-    period: tuple[int, int],
-    shifts: np.ndarray,
-    rates: np.ndarray,
+def _draw_errors(
+    plan: StudyPlan, searched: OpenPathway, number: int, shares: np.ndarray, period: tuple[int, int]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """In one climate model: each draw's (draw, mix, goal) departures from `shifts`, and (draw, mix) rates."""
-    source, corners = searched.simulations[number], shares.argmax(axis=0)
+    """`_draw` for each single latitude, under draws of one climate model's error."""
+    source = searched.simulations[number]
     numbers = np.resize(source.members, max(_ERROR_DRAWS // len(searched.sources), _FEWEST_ERROR_DRAWS))
     replicates = np.arange(len(numbers)) if source.has_errors else None
-    margins, needed = _draw(plan, searched, number, numbers, period, shares[corners], replicates)
+    return _draw(plan, searched, number, numbers, period, shares[shares.argmax(axis=0)], replicates)
+
+
+def _errors(
+    margins: np.ndarray, needed: np.ndarray, shares: np.ndarray, shifts: np.ndarray, rates: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """From `_draw_errors`: each draw's (draw, mix, goal) departures from `shifts`, and (draw, mix) rates."""
+    corners = shares.argmax(axis=0)
     departures = np.nan_to_num(margins - shifts[corners, None])
     departures -= departures.mean(axis=0)  # What all mixes share is in the pathway's own members and errors.
     factors = np.log(needed.clip(min=_LEAST_RATE) / rates[corners, None].clip(min=_LEAST_RATE))

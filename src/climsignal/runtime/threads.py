@@ -72,18 +72,19 @@ def map_threads(
                 yield running.popleft().result()
 
 
-def map_forked(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
-    """`work(task)` for each task, in copies of this process, for pure Python such as drawing.
+def map_forked(work: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[Result]:
+    """Yield `work(task)` in order, from copies of this process, for work that holds the GIL.
 
     The copies inherit `work` and `tasks`, which need not be picklable. Forking is safe only on Linux,
     so elsewhere the tasks run here.
     """
     workers = min(available_cores(), len(tasks) // 2, _MOST_PROCESSES)
     if workers < 2 or sys.platform != "linux" or multiprocessing.current_process().daemon:
-        return list(map(work, tasks))
+        yield from map(work, tasks)
+        return
     context = multiprocessing.get_context("fork")
     with ProcessPoolExecutor(workers, context, _inherit, (work, tasks)) as pool:
-        return list(pool.map(_run_inherited, range(len(tasks))))
+        yield from pool.map(_run_inherited, range(len(tasks)))
 
 
 def _inherit(*job: Any) -> None:
