@@ -256,3 +256,17 @@ def test_a_member_keeps_its_patterns_and_efficacy_under_a_warming_level(world):
 
     assert cooled(None).mean() < -0.1
     np.testing.assert_allclose(cooled(2.0), cooled(None), atol=2e-3)
+
+
+def test_a_pulse_cools_it_no_sooner_than_the_three_models(world):
+    sai, pulse = Emulator.load("builtin:sai", "cpu"), {"injection_15N": 15 * 12 * np.eye(12)[[5]]}
+
+    def in_june(emulator, members):
+        cooled, usual = (
+            emulator.step_expected(emulator.start(None, "ssp245", 2040, members), given)["tas"][:, 5]
+            for given in (pulse, None)
+        )
+        return (usual - cooled).mean(0).ravel() @ emulator.model.layout.weights[0]
+
+    models = [in_june(sai.select(name), 1) for name in sai.climate_models]
+    assert min(models) < in_june(world, 24) < max(models)

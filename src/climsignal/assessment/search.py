@@ -113,7 +113,7 @@ def search_strategies(plan: StudyPlan, searched: OpenPathway, outcomes: list[Out
     )
     margins, effects = (outcomes[position].sample(name) for name in ("margin", "effect"))
     doubt = _Doubt(margins, _counted_goals(plan), searched.simulations[0].scenario.members_hold_error)
-    erring = [_errors(*drawn[n], shares, shifts[n], rate[n]) for n in numbers]
+    erring = [_errors(drawn[n][0], drawn[n][1], shares, shifts[n], rate[n]) for n in numbers]
     departures, rates = (np.array(part) for part in zip(*erring, strict=True))
     turns = np.arange(len(margins.values)) % departures.shape[1]
     chances = np.array(

@@ -239,6 +239,10 @@ def _emulate_sai(
     decades = (len(years) // 10, _EXPERIMENTS)
     sites = random.dirichlet(np.cos(np.radians(SITES)) ** 2 / 2 + 0.05, decades)
     rates = (sites * random.uniform(-8, 30, (*decades, 1)).clip(min=0)).repeat(10 * MONTHS, 0)
+    # A third inject in one season, and a third in rare pulses, which alone show the fast response.
+    months, starts = np.arange(len(rates))[:, None], random.integers(5 * MONTHS, size=_EXPERIMENTS // 3)
+    rates[:, 1::3] *= 4 * ((months + starts) % MONTHS < 3)[..., None]
+    rates[:, 2::3] *= MONTHS * ((months + starts) % (5 * MONTHS) == 0)[..., None]
     inputs = control.between(years[0], years[-1]).repeat(_EXPERIMENTS, 0)
     inputs[..., -len(SITE_COLUMNS) :] = rates.swapaxes(0, 1)
     features = np.concatenate(driver.advance(driver.spin_up(control, years[0]), inputs)[0])
