@@ -33,7 +33,8 @@ def late_mean(runs):
 
 
 def test_they_are_small_and_hold_no_runs_or_tables(cmip6, sai):
-    assert sum(path.stat().st_size for path in BUILTIN_FOLDER.rglob("*.*") if path.suffix != ".pyc") < 3e6
+    files = set(BUILTIN_FOLDER.rglob("*.*")) - set(BUILTIN_FOLDER.glob("world/*"))  # That has its own limit.
+    assert sum(path.stat().st_size for path in files if path.suffix != ".pyc") < 3e6
     for model in (*cmip6.models, *sai.models):
         assert model.record.area_means is model.driver.history is model.driver.aerosol is None
 
