@@ -20,8 +20,6 @@ CHANGES = {
     "target": ("#target", "1.8"),
     "start": ("#start", "2030"),
     "latitudes": ("[name=latitudes][value='45N']", None),
-    "injection season": ("[name=injection_season]", "MAM"),
-    "altitude": ("[name=altitude]", "19"),
     "stop": ("[name=end][value=stop]", None),
     "phase-out": ("#phase_out", "15"),
     "scenario": ("[name=scenario]", "ssp126"),
@@ -34,6 +32,10 @@ CHANGES = {
     "by rate, showing rain": ("[name=injection][value=rate]", None),
     "rate, showing rain": ("#rate", "15"),
     "scenario, showing rain": ("[name=scenario]", "ssp370"),
+}
+POLAR_CHANGES = {
+    "injection season": ("[name=injection_season]", "MAM"),
+    "altitude": ("[name=altitude]", "17"),
 }
 _PAINTED = """async (states) => {
   const frame = () => new Promise(requestAnimationFrame), status = document.getElementById("status")
@@ -69,6 +71,15 @@ def painted(page: Page, *states: str) -> float:
     return seconds
 
 
+def time_changes(page: Page, server: psutil.Process, changes: dict) -> None:
+    for name, change in changes.items():
+        time.sleep(1)  # The reader's glance.
+        before = sum(server.cpu_times()[:2])
+        page.evaluate(_CHANGE, change)
+        first, cpu = painted(page, "partial", "complete"), sum(server.cpu_times()[:2]) - before
+        print(f"| {name} | {first:.2f} | {cpu:.2f} | {painted(page, 'complete'):.1f} |", flush=True)
+
+
 def main() -> None:
     command = [sys.executable, "-m", "climsignal", "explore", "--port", "0", "--no-browser"]
     with chromium() as browser:
@@ -76,7 +87,7 @@ def main() -> None:
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
             try:
                 process = psutil.Process(server.pid)
-                page.goto(re.findall(r"http\S+", server.stdout.readline())[0])
+                page.goto(url := re.findall(r"http\S+", server.stdout.readline())[0])
                 print("| Step | First, s | Server's CPU for it, s | All, s |\n|---|---|---|---|")
                 painted(page, "partial", "complete")
                 first, cpu = time.perf_counter() - began, sum(process.cpu_times()[:2])
@@ -85,14 +96,10 @@ def main() -> None:
                     f"| The command | {first:.2f} | {cpu:.2f} | {time.perf_counter() - began:.1f} |",
                     flush=True,
                 )
-                for name, change in CHANGES.items():
-                    time.sleep(1)  # The reader's glance.
-                    before = sum(process.cpu_times()[:2])
-                    page.evaluate(_CHANGE, change)
-                    first, cpu = painted(page, "partial", "complete"), sum(process.cpu_times()[:2]) - before
-                    print(
-                        f"| {name} | {first:.2f} | {cpu:.2f} | {painted(page, 'complete'):.1f} |", flush=True
-                    )
+                time_changes(page, process, CHANGES)
+                page.goto(f"{url}?latitudes=60S,60N&target=2")
+                painted(page, "complete")
+                time_changes(page, process, POLAR_CHANGES)
                 print(f"\nThe server holds {process.memory_info().rss / 2**30:.1f} GiB.")
             finally:
                 server.terminate()

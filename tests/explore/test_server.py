@@ -66,13 +66,14 @@ def test_an_upload_has_a_limit_and_its_name_is_no_path(explorer):
         ("scenario=ssp9", 'No scenario is called "ssp9"'),
         ("latitudes=", "Choose a latitude"),
         ("end=stop&stop=2036&start=2040", "Move it past 2040"),
+        ("altitude=13", "inject further poleward"),
         ("place=Idnia", 'Did you mean "India"'),
         ("colour=red", "cannot set colour"),
     ],
 )
 def test_a_bad_address_is_explained(explorer, query, words):
     answer = get(explorer, f"numbers.csv?{query}")
-    assert answer.status_code == 422 and words in answer.text
+    assert answer.status_code == 422 and words in answer.text and "[[pathway]]" not in answer.text
 
 
 def test_a_busy_port_or_a_missing_library_is_a_clear_error(cli, monkeypatch):

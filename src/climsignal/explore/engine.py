@@ -13,12 +13,14 @@ from typing import Any, TypeVar
 
 import pandas as pd
 import xarray as xr
+from pydantic import ValidationError
 
 from climsignal.assessment.previews import Previews
 from climsignal.assessment.regions import is_coarse
 from climsignal.assessment.study.intervention import Controller
 from climsignal.assessment.study.reading import known_name, parse_study
 from climsignal.assessment.study.region import NAMED_BOXES, describe_box
+from climsignal.assessment.study.study import Pathway
 from climsignal.data.countries import country_codes, find_country
 from climsignal.data.facts import VariableFacts
 from climsignal.data.forcing import TableLike, as_forcing
@@ -254,6 +256,11 @@ class Engine:
                 has_forcing = known_inputs(list(table.frame)) and not self._takes_warming_alone
                 key = keys["warming" if GMT in table.frame and not has_forcing else "forcing"] = table.key
                 tables[key] = table
+            try:
+                Pathway.model_validate(keys)
+            except ValidationError as problem:
+                mistake = problem.errors()[0]
+                raise InputError(str(mistake.get("ctx", {}).get("error", mistake["msg"]))) from None
             return keys
 
         if not choices.scenario:

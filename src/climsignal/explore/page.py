@@ -32,7 +32,7 @@ _OPTIONS = {
     "latitudes": {name: "0°" if name == "0N" else name for name in LATITUDES},
     "injection_seasons": {"annual": "All year", "DJF": "Dec–Feb", "MAM": "Mar–May"}
     | {"JJA": "Jun–Aug", "SON": "Sep–Nov"},
-    "altitudes": {"usual": "About 21 km"} | {str(km): f"{km} km" for km in (19, 17, 15, 13)},
+    "altitudes": {"usual": "About 21 km"} | {str(km): f"{km} km, at 45° or 60°" for km in (19, 17, 15, 13)},
     "members": {20: "20", 50: "50", 100: "100"},
     "most_bytes": MOST_TABLE_BYTES,
     "bounds": {
