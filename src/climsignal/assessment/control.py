@@ -292,8 +292,8 @@ class FeedbackLoop(Interruptible):
         )
         self._pulse_response = np.pad(np.diff(model.response, axis=0, prepend=0), [beyond, (0, 0), (0, 0)])
         self._planned = np.zeros((len(target), *self._unchecked.shape[1:]))
-        # Of the observed change and of the planned one: running means, and sums of products with the latter.
-        self._recent = np.zeros((2, len(target), len(METRICS)))
+        # Of the observed change and the planned one: recent and overall means, and products with the latter.
+        self._recent, self._overall = np.zeros((2, 2, len(target), len(METRICS)))
         self._products = np.full((2, len(target), 1), _EFFICACY_PRIOR)
 
     def years_known(self, year: int) -> int:
@@ -327,7 +327,9 @@ class FeedbackLoop(Interruptible):
             ahead += (self._model.as_effective(injected) @ pulses.T).reshape(ahead.shape)
         changes = np.stack(np.broadcast_arrays(metrics - self._unchecked[:, now], ahead[:, 0]))
         self._recent += _LEARNING_RATE * (changes - self._recent)
-        self._products += changes[..., :1] * changes[1, :, :1]
+        departures = changes - self._overall
+        self._overall += departures / (now + 1)
+        self._products += departures[..., :1] * departures[1, :, :1] * now / (now + 1)
 
 
 def feasible_rates(needed: np.ndarray, response: np.ndarray, held: list[int]) -> np.ndarray:
