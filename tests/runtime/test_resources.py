@@ -9,6 +9,7 @@ import pytest
 
 from climsignal import InputError
 from climsignal.runtime import executor, resources, threads
+from climsignal.runtime.notices import collect_notices, notify
 from climsignal.runtime.resources import require_memory
 
 GIB = 2**30
@@ -83,6 +84,13 @@ def test_forked_workers_end_when_their_parent_is_killed():
         assert [parent.stdout.readline() for _ in range(2)] == [b"started\n"] * 2
         parent.kill()
         assert parent.stdout.read() == b""  # A worker that lived on would start another task.
+
+
+def test_notices_of_forked_workers_reach_the_report(monkeypatch):
+    monkeypatch.setattr(threads, "available_cores", lambda: 2)
+    with collect_notices() as notices:
+        assert list(threads.map_forked(lambda n: notify(f"Task {n % 2}") or n, range(4))) == [0, 1, 2, 3]
+    assert notices == ["Task 0", "Task 1"]
 
 
 def test_work_ends_when_every_dask_worker_has_died(monkeypatch):

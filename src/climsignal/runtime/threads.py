@@ -11,6 +11,7 @@ from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
+from climsignal.runtime.notices import collect_notices, logger, notify
 from climsignal.runtime.resources import available_cores
 
 Task = TypeVar("Task")
@@ -84,12 +85,16 @@ def map_forked(work: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterato
         return
     context = multiprocessing.get_context("fork")
     with ProcessPoolExecutor(workers, context, _inherit, (work, tasks)) as pool:
-        yield from pool.map(_run_inherited, range(len(tasks)))
+        for result, notices in pool.map(_run_inherited, range(len(tasks))):
+            for notice in notices:
+                notify(notice)
+            yield result
 
 
 def _inherit(*job: Any) -> None:
     global _inherited
     _inherited = job
+    logger.disabled = True  # The parent gives the notices, so that they reach its report.
     gc.freeze()  # Or each collection walks, and so copies, all that the parent had made.
     # The parent's thread pools were not copied, so a wait on one would never end.
     if torch := sys.modules.get("torch"):
@@ -106,6 +111,7 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
-def _run_inherited(index: int) -> Any:
+def _run_inherited(index: int) -> tuple[Any, list[str]]:
     work, tasks = _inherited
-    return work(tasks[index])
+    with collect_notices() as notices:
+        return work(tasks[index]), notices
