@@ -65,6 +65,14 @@ def test_nothing_that_is_kept_or_given_up_changes_a_later_study(given):
         assert_same(last, assess(study(**changes), given))
 
 
+def test_a_kept_pathway_serves_beside_another_standard_scenario(given):
+    previews, other = Previews(given, "cpu"), study(4)
+    list(previews.results(parse_study(other)))
+    other["pathway"][0]["scenario"] = "ssp585"
+    *_, last = previews.results(parse_study(other))
+    assert_same(last, assess(other, given))
+
+
 def test_a_sign_is_clear_where_the_worlds_agree_on_it(given):
     hot = assess(study(20, "ssp585", target=0, variable="tas"), given).isel(field=0)
     held, tropics = hot.sel(pathway="held"), {"lat": slice(-20, 20)}

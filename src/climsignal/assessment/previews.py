@@ -121,11 +121,15 @@ class Previews:
 
 
 def _key(plan: StudyPlan, position: int, members: np.ndarray, measured: bool = False) -> tuple:
-    """All that a batch's fields depend on, or what is measured of them. The reference gives the base."""
-    study, (own, usual) = plan.study, (plan.pathways[position].pathway, plan.reference.pathway)
+    """All that a batch's fields depend on, or what is measured of them."""
+    study, opened, usual = plan.study, plan.pathways[position], plan.reference.pathway
+    # The reference gives 1850–1900, which the standard scenarios share, and any baselines.
+    has_table = usual.forcing or usual.warming is not None
     described = (
-        own.model_dump_json(exclude={"name"}),
-        usual.model_dump_json(exclude={"name", "schedule", "controller"}),
+        opened.pathway.model_dump_json(exclude={"name"}),
+        usual.model_dump_json(exclude={"name", "schedule", "controller"})
+        if has_table or opened.baselines or opened.has_observed_anchor
+        else usual.emulator,
         study.model_dump_json(include={"years", "base", "seed", "base_warming"}),
     )
     if not measured:
