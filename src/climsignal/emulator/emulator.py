@@ -484,7 +484,7 @@ class Emulator:
         return copy(self)._hold([_without_network(model) for model in self.models])
 
     def without_run_values(self) -> Self:
-        """For sharing: without the runs' area means. `evaluate` then knows training years by label."""
+        """Without the runs' area means, so `evaluate` knows them by label. Networks keep their residuals."""
         return copy(self)._hold([replace(m, record=replace(m.record, area_means=None)) for m in self.models])
 
     @property
