@@ -200,7 +200,8 @@ class Emulator:
             How many of each climate model, up to 100,000. They take a table's members in turn, or are spread
             over them if fewer.
         seed
-            With the climate model, the scenario and a member's number, it fixes that member.
+            With the climate model, the scenario and a member's number, it fixes that member's random numbers.
+            Give each run of one scenario its own seed, even if their years differ.
         hold_forcing
             Keep that year's forcing from then on.
         initial
