@@ -46,7 +46,9 @@ class Tab:
         self.page.set_input_files("#upload", {"name": name, "mimeType": "text/csv", "buffer": content})
 
     def numbers(self, panel):
-        rows = [row.split("\t") for row in self.page.locator(f"#{panel}-text tr").all_inner_texts()]
+        # In one call, since a redraw between finding the rows and reading them would detach them.
+        script = "(rows) => [...document.querySelectorAll(rows)].map((row) => row.innerText)"
+        rows = [row.split("\t") for row in self.page.evaluate(script, f"#{panel}-text tr")]
         return {name.strip(): float(value.replace("−", "-")) for name, value, *_ in rows}
 
     def plotted(self, column, line=2):

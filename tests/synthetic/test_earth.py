@@ -100,7 +100,8 @@ def test_stepping_gives_each_member_its_own_forcing(earth):
 
 def test_stepping_without_variability_gives_the_forced_response(earth):
     forced = earth.simulate(FORCING, "sai-steps", (2025, 2025)).forced
-    inputs = monthly_forcing(FORCING, "sai-steps", list(INPUTS)).sel(time="2025").values[None]
+    months = monthly_forcing(FORCING, "sai-steps", list(INPUTS))
+    inputs = months.values[None, months["year"].values == 2025]
     for name, fields in earth.step_expected(earth.start(FORCING, "sai-steps", 2025, 3), inputs).items():
         np.testing.assert_allclose(fields, earth.cells.stack(forced[name]), rtol=1e-6)
 

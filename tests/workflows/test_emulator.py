@@ -141,5 +141,5 @@ def test_a_killed_fit_resumes_to_the_same_model(cli, glens, model, tmp_path, mon
 def test_two_processes_train_one_model(two_processes, glens, tmp_path):
     two_processes("-m", "climsignal", *fit_arguments(glens, tmp_path / "model", "--var", "PRECT"))
     metrics = json.loads((tmp_path / "model/metrics.json").read_text())
-    assert metrics["training"]["steps"] == 50
+    assert metrics["training"]["steps"] == 30  # Half an epoch's batches each.
     assert metrics["skill"]["pr"]["crps"] < metrics["skill"]["pr"]["crps_linear"]
